@@ -1,0 +1,27 @@
+/* One run of the passes: what they are told, and what they have made so far. */
+#ifndef TAUT_PASSES_COMPILATION_H
+#define TAUT_PASSES_COMPILATION_H
+
+#include "ir/plan.h"
+#include "ir/target.h"
+#include "passes/strategy.h"
+
+struct settings {
+    struct target target;
+    int64_t budget;    /* the most scratch allowed, in bytes; negative for no limit */
+    bool check_finite; /* report the first NaN, and keep the state */
+    bool no_reuse;     /* give every buffer bytes of its own, to tell planning faults from others */
+    bool verify;       /* run the verifier after every pass */
+};
+
+/* A pass is `void name(struct compilation *)`. It replaces `module.step` or changes `plan`,
+ * allocates from `arena`, and reports failure through that arena's error. */
+struct compilation {
+    struct arena *arena;
+    struct settings settings;
+    struct strategy strategy;
+    struct module module;
+    struct plan *plan; /* NULL until lowering */
+};
+
+#endif

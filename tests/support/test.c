@@ -1,0 +1,34 @@
+#include "tests/support/test.h"
+
+#include <stdlib.h>
+
+enum { SECONDS_FOR_ONE_TEST = 600 };
+
+static struct error error;
+static struct arena arena;
+struct arena *test_arena = &arena;
+
+static void set_up(void) {
+    error = (struct error){0};
+    arena = (struct arena){.error = &error};
+}
+
+static void tear_down(void) {
+    arena_release(&arena);
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    TCase *tests = tcase_create("tests");
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_set_timeout(tests, SECONDS_FOR_ONE_TEST);
+    add_tests(tests);
+
+    Suite *suite = suite_create(argv[0]);
+    suite_add_tcase(suite, tests);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failures = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}

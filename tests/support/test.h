@@ -1,0 +1,18 @@
+/* What every test program shares. It defines add_tests, and main is supplied. */
+#ifndef TAUT_TESTS_SUPPORT_TEST_H
+#define TAUT_TESTS_SUPPORT_TEST_H
+
+#include "base/arena.h"
+
+#include <check.h>
+
+void add_tests(TCase *tests);
+
+/* A fresh arena with a clear error for each test, released after it. */
+extern struct arena *test_arena;
+
+#define ASSERT_NO_ERROR() ck_assert_msg(!arena_failed(test_arena), "%s", test_arena->error->message)
+#define ASSERT_CONTAINS(text, part)                                                                \
+    ck_assert_msg(strstr(text, part) != NULL, "expected \"%s\" in \"%.2000s\"", part, text)
+
+#endif
