@@ -1,0 +1,64 @@
+/* What every Taut header shares. Only handles, fixed-width scalars, strings and arrays with a
+ * count cross the interface, and the numbers below never change. */
+#ifndef TAUT_BASE_H
+#define TAUT_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TAUT_VERSION_MAJOR 0
+#define TAUT_VERSION_MINOR 1
+#define TAUT_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define TAUT_API extern "C" __attribute__((visibility("default")))
+#else
+#define TAUT_API extern __attribute__((visibility("default")))
+#endif
+
+/* The type of a tensor's elements. */
+typedef int32_t taut_dtype;
+enum {
+    TAUT_F32 = 0,
+    TAUT_F64 = 1,
+    TAUT_I32 = 2,
+    TAUT_I64 = 3,
+    TAUT_BOOL = 4, /* one byte, 0 or 1 */
+    TAUT_U8 = 5,
+    TAUT_U64 = 6,
+    /* These occur only in tensor files, from which they can be converted. */
+    TAUT_BF16 = 7,
+    TAUT_F16 = 8,
+    TAUT_I8 = 9,
+    TAUT_I16 = 10,
+    TAUT_U16 = 11,
+    TAUT_U32 = 12
+};
+
+/* How a call ended. After a failure, the handle's `_error` function gives the cause. */
+typedef int32_t taut_status;
+enum {
+    TAUT_OK = 0,
+    TAUT_FAILED = 1, /* for a cause that has no number of its own */
+    TAUT_OUT_OF_MEMORY = 2,
+    TAUT_BAD_INDEX = 3,          /* in an input or the state; the state is untouched */
+    TAUT_BAD_COMPUTED_INDEX = 4, /* it was clamped, and the state is now unspecified */
+    TAUT_NOT_FINITE = 5,         /* under the "check-finite" option; the state is unchanged */
+    TAUT_UNSUPPORTED_CPU = 6     /* this CPU lacks instructions that the code uses */
+};
+
+typedef struct taut_graph taut_graph;       /* a program being traced */
+typedef struct taut_options taut_options;   /* how to compile it */
+typedef struct taut_program taut_program;   /* immutable compiled code, with its plan */
+typedef struct taut_store taut_store;       /* the named state of some programs */
+typedef struct taut_executor taut_executor; /* runs programs on a store */
+typedef struct taut_file taut_file;         /* the contents of a tensor file */
+typedef struct taut_tensor taut_tensor;     /* one entry of a program, a store or a file */
+
+/* The version of the library in use, such as "0.1.0". */
+TAUT_API const char *taut_version(void);
+
+/* Such as "f32"; NULL for a number that is no type. */
+TAUT_API const char *taut_dtype_name(taut_dtype dtype);
+
+#endif

@@ -1,0 +1,48 @@
+/* Compiling a graph: to a program in memory, to an object file, or to IR text.
+ * When one of these calls fails, taut_graph_error gives the cause. */
+#ifndef TAUT_COMPILE_H
+#define TAUT_COMPILE_H
+
+#include "base.h"
+
+/* NULL if memory ran out. Wherever options are taken, NULL stands for the defaults. */
+TAUT_API taut_options *taut_options_new(void);
+TAUT_API void taut_options_free(taut_options *options);
+
+/* A refusal is sticky: compiling with these options then fails with the same message.
+ *
+ *   device        cpu (the default) or cuda
+ *   threads       how many threads share a step on the CPU; 0, the default, is one for each core
+ *   budget        the most scratch allowed, such as 1000000, 80MB or 64MiB; by default none
+ *   target        a triple for x86-64 or aarch64; by default this machine's
+ *   cpu           LLVM's name for the CPU, such as x86-64-v3; by default this machine's
+ *   arch          the GPU, such as sm_90, or a list, such as sm_80,sm_90; by default this machine's
+ *   tf32          true lets CUDA round the operands of f32 products to TF32
+ *   check-finite  true stops a step at its first NaN, and says where it was made
+ *   no-reuse      true gives each temporary bytes of its own, to tell planning faults from others
+ *   verify        true checks the IR after every pass
+ */
+TAUT_API taut_status taut_options_set(taut_options *options, const char *name, const char *value);
+TAUT_API taut_status taut_options_set_int(taut_options *options, const char *name, int64_t value);
+/* The first refusal, or NULL. */
+TAUT_API const char *taut_options_error(const taut_options *options);
+
+/* NULL on failure. The program needs neither the graph nor the options afterwards. */
+TAUT_API taut_program *taut_compile(taut_graph *graph, const taut_options *options);
+
+/* Writes PATH.o and PATH.h for programs that share one state and one arena. Every name in them
+ * starts with the last part of `path`, and `names[i]` names the function for `graphs[i]`.
+ * A failure is reported through `graphs[0]`. */
+TAUT_API taut_status taut_compile_object(taut_graph *const *graphs, const char *const *names,
+                                         int32_t count, const taut_options *options,
+                                         const char *path);
+
+/* Writes the program as IR text, for the `taut` command or taut_graph_load. */
+TAUT_API taut_status taut_graph_save(taut_graph *graph, const char *path);
+
+/* A finished graph from IR text, in a file or in memory. It can be compiled and saved, but not
+ * traced further. NULL only if memory ran out: any other failure is kept in the graph. */
+TAUT_API taut_graph *taut_graph_load(const char *path);
+TAUT_API taut_graph *taut_graph_parse(const char *text, size_t length);
+
+#endif

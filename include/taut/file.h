@@ -1,0 +1,42 @@
+/* Tensor files: safetensors, read and written, and NumPy's .npy, read. All of this is in libtaut_rt
+ * as well as in libtaut. The functions on a taut_tensor are in runtime.h. */
+#ifndef TAUT_FILE_H
+#define TAUT_FILE_H
+
+#include "runtime.h"
+
+/* An empty file, not yet on disk. NULL if memory ran out. */
+TAUT_API taut_file *taut_file_new(void);
+/* Reads a whole file into memory. A .npy file holds one tensor, named "array", which comes out
+ * row-major and in this machine's byte order. NULL only if memory ran out: after any other failure
+ * the file is empty, and every call on it fails with that cause. */
+TAUT_API taut_file *taut_file_read(const char *path);
+TAUT_API void taut_file_free(taut_file *file);
+/* Why the latest call on the file failed, or NULL if it did not. */
+TAUT_API const char *taut_file_error(const taut_file *file);
+
+/* NULL past the end, or if there is no such name. */
+TAUT_API const taut_tensor *taut_file_tensor(const taut_file *file, int32_t index);
+TAUT_API const taut_tensor *taut_file_find(const taut_file *file, const char *name);
+TAUT_API const char *taut_file_metadata_key(const taut_file *file, int32_t index);
+TAUT_API const char *taut_file_metadata(const taut_file *file, const char *key);
+
+/* Copies a tensor out as `dtype`; `bytes` must be its size in that type. Floats are rounded to
+ * other floats. A value that overflows is refused, and so is a change between float and integer. */
+TAUT_API taut_status taut_file_copy(taut_file *file, const char *name, taut_dtype dtype, void *data,
+                                    size_t bytes);
+
+/* A failure of the next three is sticky, so that checking taut_file_write is enough. */
+
+/* `data` is not copied: it must last until the file is written. */
+TAUT_API taut_status taut_file_add(taut_file *file, const char *name, taut_dtype dtype,
+                                   const int64_t *dims, int32_t rank, const void *data);
+/* Adds a copy of a store's tensor, from any device, under `name`. */
+TAUT_API taut_status taut_file_add_state(taut_file *file, const char *name, taut_store *store,
+                                         const char *state_name);
+TAUT_API taut_status taut_file_set_metadata(taut_file *file, const char *key, const char *value);
+
+/* Writes safetensors. The file at `path` is replaced whole or not at all. */
+TAUT_API taut_status taut_file_write(taut_file *file, const char *path);
+
+#endif

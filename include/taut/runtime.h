@@ -1,0 +1,110 @@
+/* Running compiled programs. All of this is in libtaut_rt as well as in libtaut.
+ *
+ * A function that makes a store or an executor returns NULL only if memory ran out. After any other
+ * failure it returns a handle on which every call fails with that cause, and so does an executor
+ * made from such a store: checking taut_run is enough. Other failures leave a handle usable.
+ *
+ * Handles may be freed in any order, and freeing NULL does nothing. Threads may share a program,
+ * but a store and its executors take one call at a time. */
+#ifndef TAUT_RUNTIME_H
+#define TAUT_RUNTIME_H
+
+#include "base.h"
+
+/* Memory that a host supplies for a state or an arena starts at a multiple of this. */
+#define TAUT_ALIGNMENT 256
+
+/* Tensors. They are row-major, and valid as long as the program, store or file that lists them. */
+
+TAUT_API const char *taut_tensor_name(const taut_tensor *tensor);
+TAUT_API taut_dtype taut_tensor_dtype(const taut_tensor *tensor);
+TAUT_API int32_t taut_tensor_rank(const taut_tensor *tensor);
+TAUT_API const int64_t *taut_tensor_dims(const taut_tensor *tensor);
+TAUT_API size_t taut_tensor_bytes(const taut_tensor *tensor);
+/* The elements: in host memory for a file, on its device for a store, and NULL for a program. */
+TAUT_API const void *taut_tensor_data(const taut_tensor *tensor);
+
+/* Programs. */
+
+TAUT_API void taut_program_free(taut_program *program);
+
+/* Each counts from 0, and returns NULL past the end. */
+TAUT_API const taut_tensor *taut_program_input(const taut_program *program, int32_t index);
+TAUT_API const taut_tensor *taut_program_output(const taut_program *program, int32_t index);
+
+/* One of "state_bytes", "input_bytes", "output_bytes", "scratch_bytes" (the whole arena),
+ * "live_peak_bytes" (below which no arena could go), "kernels" and "threads"; else -1. */
+TAUT_API int64_t taut_program_figure(const taut_program *program, const char *name);
+/* The plan in a few lines, for people to read. */
+TAUT_API const char *taut_program_report(const taut_program *program);
+
+/* Stores. Programs share the state tensors that have the same name, and must agree on their types
+ * and on the device. A tensor starts as the first program that has it says. */
+
+TAUT_API taut_store *taut_store_new(taut_program *const *programs, int32_t count, uint64_t seed);
+/* The same in the host's own memory, on the programs' device. */
+TAUT_API taut_store *taut_store_new_in(taut_program *const *programs, int32_t count, uint64_t seed,
+                                       void *memory, size_t bytes);
+/* The bytes that taut_store_new_in needs, or -1 if these programs cannot share a store. */
+TAUT_API int64_t taut_store_size(taut_program *const *programs, int32_t count);
+TAUT_API void taut_store_free(taut_store *store);
+/* Why the latest call on the store failed, or NULL if it did not. */
+TAUT_API const char *taut_store_error(const taut_store *store);
+
+/* NULL past the end, or if there is no such name. */
+TAUT_API const taut_tensor *taut_store_tensor(const taut_store *store, int32_t index);
+TAUT_API const taut_tensor *taut_store_find(const taut_store *store, const char *name);
+
+/* Copy one whole tensor to or from host memory, between steps. `bytes` must be its size. */
+TAUT_API taut_status taut_store_read(taut_store *store, const char *name, void *data, size_t bytes);
+TAUT_API taut_status taut_store_write(taut_store *store, const char *name, const void *data,
+                                      size_t bytes);
+
+/* Copies data to the store's device, where it stays as long as the store does, and returns its
+ * address there or NULL. This keeps a data set on a GPU, for taut_bind_device_input. */
+TAUT_API void *taut_store_upload(taut_store *store, const void *data, size_t bytes);
+
+/* Checkpoints, as safetensors. With a `prefix` such as "net", only the state under "net." takes
+ * part, and its names in the file lack that prefix. NULL means all of the state. */
+
+/* The file is replaced whole or not at all. */
+TAUT_API taut_status taut_store_save(taut_store *store, const char *path, const char *prefix);
+
+enum {
+    TAUT_LOAD_CONVERT = 1,       /* convert element types, as taut_file_copy does */
+    TAUT_LOAD_ALLOW_MISSING = 2, /* state that the file lacks keeps its value */
+    TAUT_LOAD_ALLOW_EXTRA = 4    /* tensors that the store lacks are ignored */
+};
+/* Names, shapes and types are all checked before anything changes. */
+TAUT_API taut_status taut_store_load(taut_store *store, const char *path, const char *prefix,
+                                     uint32_t flags);
+
+/* Executors. One owns an arena for the largest of its store's programs, their bindings, and the
+ * threads or CUDA graphs. Making it is the last allocation. */
+
+TAUT_API taut_executor *taut_executor_new(taut_store *store);
+/* The same with the host's own arena, on the store's device: as many bytes as the largest
+ * "scratch_bytes". Its contents matter only during a step. */
+TAUT_API taut_executor *taut_executor_new_in(taut_store *store, void *arena, size_t bytes);
+TAUT_API void taut_executor_free(taut_executor *executor);
+/* Why the latest call on the executor failed, or NULL if it did not. */
+TAUT_API const char *taut_executor_error(const taut_executor *executor);
+
+/* Says where in host memory a program's input or output lies, until it is bound again. The CPU uses
+ * the memory in place. `bytes` must be the tensor's size, and `data` aligned to its elements.
+ * A refused binding leaves the tensor unbound. Binding is cheap enough for every step. */
+TAUT_API taut_status taut_bind_input(taut_executor *executor, const taut_program *program,
+                                     const char *name, const void *data, size_t bytes);
+TAUT_API taut_status taut_bind_output(taut_executor *executor, const taut_program *program,
+                                      const char *name, void *data, size_t bytes);
+/* The same for memory on the store's device, which on the CPU is host memory. */
+TAUT_API taut_status taut_bind_device_input(taut_executor *executor, const taut_program *program,
+                                            const char *name, const void *data, size_t bytes);
+TAUT_API taut_status taut_bind_device_output(taut_executor *executor, const taut_program *program,
+                                             const char *name, void *data, size_t bytes);
+
+/* Runs one step to its end. Every input and output must be bound. Inputs may overlap each other,
+ * but nothing else may overlap: outputs, the state and the arena included. */
+TAUT_API taut_status taut_run(taut_executor *executor, const taut_program *program);
+
+#endif
