@@ -7,6 +7,7 @@
 #include "ir/target.h"
 
 #include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
 
 struct emitter {
     struct arena *arena;
@@ -14,6 +15,7 @@ struct emitter {
     LLVMContextRef context;
     LLVMModuleRef module;
     LLVMBuilderRef builder;
+    LLVMTargetMachineRef machine;
 };
 
 /* A value in registers: a scalar for one lane, else a vector. A bool is an i1. */
@@ -32,5 +34,12 @@ LLVMValueRef emit_multiply_add(const struct emitter *emitter, LLVMValueRef a, LL
 
 /* Starts an internal, nounwind function for the target, with the builder in its entry block. */
 LLVMValueRef begin_function(const struct emitter *emitter, const char *name, LLVMTypeRef type);
+/* Adds an attribute such as "noinline" or "noalias" at LLVMAttributeFunctionIndex, or at one more
+ * than a parameter's position. */
+void add_attribute(const struct emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
+                   const char *name);
+/* Sets one of a function's string attributes. */
+void set_function_option(const struct emitter *emitter, LLVMValueRef function, const char *key,
+                         const char *value);
 
 #endif

@@ -1,0 +1,28 @@
+/* The life of an LLVM module, from empty to an object file. What LLVM has to say goes to the
+ * arena's error. */
+#ifndef TAUT_CODEGEN_LLVM_OBJECT_H
+#define TAUT_CODEGEN_LLVM_OBJECT_H
+
+#include "base/text.h"
+#include "codegen/llvm/emitter.h"
+
+enum code_form { CODE_OBJECT, CODE_LLVM_IR, CODE_ASSEMBLY };
+
+/* Starts an empty module for a target from describe_cpu. Close the emitter even if this fails. */
+bool open_emitter(struct emitter *emitter, struct arena *arena, const struct target *target);
+void close_emitter(struct emitter *emitter);
+
+/* Lets the linker and find_symbol see a function or a global. What none of these uses is dropped.
+ */
+void export_symbol(LLVMValueRef global);
+
+/* Fails with the verifier's complaint. Invalid IR may crash finish_module. */
+bool verify_module(const struct emitter *emitter);
+
+/* Optimises the module and appends it to `output`, once. An object is position-independent ELF. */
+bool finish_module(const struct emitter *emitter, enum code_form form, struct text *output);
+
+/* Registers LLVM's back ends, once in a process. */
+void initialise_llvm(void);
+
+#endif
