@@ -50,8 +50,8 @@ enum { SIDE_LEFT, SIDE_RIGHT, SIDE_RESULT, SIDE_COUNT };
 
 /* At every point of the index space, result[...] += left[...] * right[...], starting from zeros.
  * A point is skipped if any coordinate is out of range. The three sides are alike, so a derivative
- * is the same contraction with two sides exchanged. An index appears in one coordinate of a side at
- * most. */
+ * is the same contraction with two sides exchanged. An index may appear in several coordinates of
+ * a side, as it does in a diagonal. */
 struct contraction {
     int count;
     int64_t extents[MAX_INDICES];

@@ -1,0 +1,40 @@
+#include "base/error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool fail_at_list(struct error *error, const struct origin *origin, const char *format,
+                  va_list arguments) {
+    if (error->failed) return false;
+    error->failed = true;
+    error->message[0] = '\0';
+    if (origin && origin->scope)
+        snprintf(error->message, ERROR_CAPACITY / 2, "%s:%d: in %s: ", origin->file, origin->line,
+                 origin->scope);
+    else if (origin)
+        snprintf(error->message, ERROR_CAPACITY / 2, "%s:%d: ", origin->file, origin->line);
+    size_t used = strlen(error->message);
+    vsnprintf(error->message + used, ERROR_CAPACITY - used, format, arguments);
+    return false;
+}
+
+bool fail_at(struct error *error, const struct origin *origin, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fail_at_list(error, origin, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool fail(struct error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fail_at_list(error, NULL, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool fail_out_of_memory(struct error *error) {
+    if (!error->failed) error->out_of_memory = true;
+    return fail(error, "out of memory");
+}

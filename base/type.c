@@ -1,0 +1,134 @@
+#include "base/type.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int size;
+} dtypes[DTYPE_COUNT] = {
+    [DTYPE_F32] = {"f32", 4},   [DTYPE_F64] = {"f64", 8}, [DTYPE_I32] = {"i32", 4},
+    [DTYPE_I64] = {"i64", 8},   [DTYPE_U8] = {"u8", 1},   [DTYPE_U64] = {"u64", 8},
+    [DTYPE_BOOL] = {"bool", 1},
+};
+
+const char *dtype_name(enum dtype dtype) {
+    return dtypes[dtype].name;
+}
+
+int dtype_size(enum dtype dtype) {
+    return dtypes[dtype].size;
+}
+
+bool dtype_is_float(enum dtype dtype) {
+    return dtype == DTYPE_F32 || dtype == DTYPE_F64;
+}
+
+bool dtype_is_signed(enum dtype dtype) {
+    return dtype == DTYPE_I32 || dtype == DTYPE_I64;
+}
+
+static int64_t saturate(double value, int64_t lowest, int64_t highest) {
+    if (isnan(value)) return 0;
+    if (value <= (double)lowest) return lowest;
+    return value >= (double)highest ? highest : (int64_t)value;
+}
+
+union scalar scalar_from_double(enum dtype dtype, double value) {
+    switch (dtype) {
+    case DTYPE_F32: return (union scalar){.real = (float)value};
+    case DTYPE_F64: return (union scalar){.real = value};
+    case DTYPE_I32: return (union scalar){.integer = saturate(value, INT32_MIN, INT32_MAX)};
+    case DTYPE_I64: return (union scalar){.integer = saturate(value, INT64_MIN, INT64_MAX)};
+    case DTYPE_U8: return (union scalar){.integer = saturate(value, 0, UINT8_MAX)};
+    case DTYPE_BOOL: return (union scalar){.integer = value != 0};
+    case DTYPE_U64: break;
+    }
+    if (value >= 0x1p64) return (union scalar){.integer = -1};
+    return (union scalar){.integer = value > 0 ? (int64_t)(uint64_t)value : 0};
+}
+
+/* Elements go through memcpy, since those in a file need not be aligned. */
+union element {
+    float f32;
+    int32_t i32;
+    uint8_t u8;
+    union scalar wide;
+};
+
+union scalar scalar_load(enum dtype dtype, const void *elements, int64_t index) {
+    union element element = {0};
+    memcpy(&element, (const char *)elements + index * dtype_size(dtype), dtype_size(dtype));
+    switch (dtype) {
+    case DTYPE_F32: return (union scalar){.real = element.f32};
+    case DTYPE_I32: return (union scalar){.integer = element.i32};
+    case DTYPE_U8: return (union scalar){.integer = element.u8};
+    case DTYPE_BOOL: return (union scalar){.integer = element.u8 != 0};
+    default: return element.wide;
+    }
+}
+
+void scalar_store(enum dtype dtype, void *elements, int64_t index, union scalar value) {
+    union element element = {.wide = value};
+    switch (dtype) {
+    case DTYPE_F32: element.f32 = (float)value.real; break;
+    case DTYPE_I32: element.i32 = (int32_t)value.integer; break;
+    case DTYPE_U8: element.u8 = (uint8_t)value.integer; break;
+    case DTYPE_BOOL: element.u8 = value.integer != 0; break;
+    default: break;
+    }
+    memcpy((char *)elements + index * dtype_size(dtype), &element, dtype_size(dtype));
+}
+
+bool type_is_valid(const struct type *type) {
+    if ((unsigned)type->dtype >= DTYPE_COUNT || type->rank < 0 || type->rank > MAX_RANK)
+        return false;
+    int64_t elements = 1; /* empty axes aside, so that strides are bounded too */
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (type->dims[axis] < 0 || type->dims[axis] > MAX_ELEMENTS / elements) return false;
+        if (type->dims[axis]) elements *= type->dims[axis];
+    }
+    return true;
+}
+
+int64_t type_elements(const struct type *type) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < type->rank; axis++) elements *= type->dims[axis];
+    return elements;
+}
+
+int64_t type_bytes(const struct type *type) {
+    return type_elements(type) * dtype_size(type->dtype);
+}
+
+bool shape_equal(const struct type *a, const struct type *b) {
+    if (a->rank != b->rank || a->rank > MAX_RANK) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->dims[axis] != b->dims[axis]) return false;
+    return true;
+}
+
+bool type_equal(const struct type *a, const struct type *b) {
+    return a->dtype == b->dtype && shape_equal(a, b);
+}
+
+void type_strides(const struct type *type, int64_t *strides) {
+    int64_t stride = 1;
+    for (int axis = type->rank - 1; axis >= 0; axis--) {
+        strides[axis] = stride;
+        stride *= type->dims[axis];
+    }
+}
+
+struct type_name type_name(const struct type *type) {
+    struct type_name name;
+    const size_t size = sizeof name.text;
+    int used = snprintf(name.text, size, "%s[", dtype_name(type->dtype));
+    for (int axis = 0; axis < type->rank && axis < MAX_RANK; axis++)
+        used += snprintf(name.text + used, size - used, "%s%" PRId64, axis ? "," : "",
+                         type->dims[axis]);
+    snprintf(name.text + used, size - used, type->rank > MAX_RANK ? ",...]" : "]");
+    return name;
+}
