@@ -3,10 +3,17 @@
 #define TAUT_PASSES_STRATEGY_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* All zeros is the default. */
 struct strategy {
-    bool recompute_bodies; /* a reversed scan keeps only its carries */
+    /* These two reorder sums, and so may change rounding. */
+    bool keep_in_loops;  /* no work leaves a loop if that would store a value for each trip */
+    int64_t chunk_bytes; /* the working set that one chunk may have */
+
+    /* These two change no bit. */
+    int64_t history_bytes; /* what a loop may keep for the loop that reverses it */
+    int recomputations;    /* how many times to recompute what is live across the peak */
 };
 
 #endif
