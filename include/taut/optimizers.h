@@ -1,0 +1,44 @@
+/* Optimizers, as pure functions with PyTorch's meanings, defaults and names. Their settings are
+ * values, so an update can be scheduled, and differentiated by its settings or its gradient.
+ *
+ *   method    settings, with their defaults                         state
+ *   sgd       lr 1e-3, momentum 0, dampening 0, nesterov 0          momentum_buffer, step
+ *   adam      lr 1e-3, beta1 0.9, beta2 0.999, eps 1e-8, eps_root 0 exp_avg, exp_avg_sq, step
+ *   adamw     the same, with weight_decay 0.01                      the same
+ *   rmsprop   lr 0.01, alpha 0.99, eps 1e-8, momentum 0             square_avg, momentum_buffer
+ *   adagrad   lr 0.01, lr_decay 0, eps 1e-10                        sum, step
+ *
+ * Each also takes weight_decay. eps_root is added under the square root. State that the settings do
+ * not need is left out. `settings` is a tree of them, or the rate alone, or NULL. A setting is a
+ * number, a tensor, or a tree with the parameters' paths. */
+#ifndef TAUT_OPTIMIZERS_H
+#define TAUT_OPTIMIZERS_H
+
+#include "transforms.h"
+
+/* The state before the first update. */
+TAUT_API taut_val taut_optimizer_init_at(const char *site, const char *method, taut_val params,
+                                         taut_val settings);
+#define taut_optimizer_init(method, params, settings)                                              \
+    taut_optimizer_init_at(TAUT_HERE, method, params, TAUT_VAL(settings))
+
+/* One update. Returns the next parameters, and replaces `*state` with the next state. `state` may
+ * be NULL for SGD without momentum. */
+TAUT_API taut_val taut_update_at(const char *site, const char *method, taut_val params,
+                                 taut_val gradient, taut_val *state, taut_val settings);
+#define taut_update(method, params, gradient, state, settings)                                     \
+    taut_update_at(TAUT_HERE, method, params, gradient, state, TAUT_VAL(settings))
+
+/* The usual outer step: updates `params`, which are state, by the gradient of `loss`, and keeps the
+ * optimizer's own state under `name`. */
+TAUT_API void taut_minimize_at(const char *site, const char *name, const char *method,
+                               taut_val loss, taut_val params, taut_val settings);
+#define taut_minimize(name, method, loss, params, settings)                                        \
+    taut_minimize_at(TAUT_HERE, name, method, loss, params, TAUT_VAL(settings))
+
+/* clip_grad_norm_: scales a tree so that its norm, over all the leaves, is at most `limit`. */
+TAUT_API taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit);
+#define taut_clip_by_norm(gradient, limit)                                                         \
+    taut_clip_by_norm_at(TAUT_HERE, gradient, TAUT_VAL(limit))
+
+#endif

@@ -1,0 +1,15 @@
+/* Taut: trace a training step, differentiate it to any order, compile it and run it. */
+#ifndef TAUT_H
+#define TAUT_H
+
+#include "base.h"
+#include "compile.h"
+#include "file.h"
+#include "layers.h"
+#include "ops.h"
+#include "optimizers.h"
+#include "runtime.h"
+#include "trace.h"
+#include "transforms.h"
+
+#endif
