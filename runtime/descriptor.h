@@ -28,7 +28,8 @@ struct entry_descriptor {
     const char *const *messages;
     int64_t scratch_bytes;
     int64_t threads;
-    cpu_entry *code; /* on the CPU */
+    int64_t poisons_arena; /* 1 if the arena is to be filled with ones, a NaN, before each step */
+    cpu_entry *code;       /* on the CPU */
     /* On any other device: its code and launches, in a versioned format of that device's own. The
      * image holds no pointers, and is aligned to 16 bytes. */
     const void *image;
@@ -52,8 +53,9 @@ struct program_descriptor {
     const char *report;
 };
 
-/* The programs of one ahead-of-time object. Their state lies in the order of first mention, each
- * tensor at the next multiple of STATE_ALIGNMENT, as it does in any store. */
+/* The programs of one ahead-of-time object. Their state lies as in any store: in the order of
+ * first mention, each tensor taking the least odd multiple of STATE_ALIGNMENT that holds it. Odd
+ * multiples keep tensors of one size, which are often read together, in different cache sets. */
 struct object_descriptor {
     int64_t version;
     int64_t program_count;

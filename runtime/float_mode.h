@@ -1,0 +1,37 @@
+/* A step's bits must not depend on how the host has set the FPU, nor disturb that setting. The
+ * default mode rounds to nearest, keeps subnormals and traps nothing. */
+#ifndef TAUT_RUNTIME_FLOAT_MODE_H
+#define TAUT_RUNTIME_FLOAT_MODE_H
+
+#include <stdint.h>
+
+enum { X86_DEFAULT_FLOAT_MODE = 0x1f80 };
+
+struct float_mode {
+    uint64_t control, status;
+};
+
+/* Returns the mode and the exception flags as they were. */
+static inline struct float_mode enter_default_float_mode(void) {
+    struct float_mode host = {0};
+#if defined(__x86_64__)
+    host.control = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(X86_DEFAULT_FLOAT_MODE);
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr\nmrs %1, fpsr\nmsr fpcr, xzr"
+                     : "=r"(host.control), "=r"(host.status));
+#endif
+    return host;
+}
+
+static inline void restore_float_mode(struct float_mode host) {
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr((uint32_t)host.control);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0\nmsr fpsr, %1" : : "r"(host.control), "r"(host.status));
+#else
+    (void)host;
+#endif
+}
+
+#endif
