@@ -24,9 +24,11 @@ int value_lanes(LLVMValueRef value) {
 
 LLVMValueRef emit_constant(const struct emitter *emitter, enum dtype dtype, int lanes,
                            union scalar scalar) {
-    LLVMTypeRef type = value_type(emitter, dtype, lanes);
-    if (dtype_is_float(dtype)) return LLVMConstReal(type, scalar.real);
-    return LLVMConstInt(type, scalar.integer, dtype_is_signed(dtype));
+    LLVMTypeRef type = element_type(emitter, dtype);
+    LLVMValueRef element = dtype_is_float(dtype)
+                               ? LLVMConstReal(type, scalar.real)
+                               : LLVMConstInt(type, scalar.integer, dtype_is_signed(dtype));
+    return emit_splat(emitter, element, lanes);
 }
 
 LLVMValueRef emit_splat(const struct emitter *emitter, LLVMValueRef value, int lanes) {

@@ -20,8 +20,9 @@ enum instruction_set { SET_SSE2, SET_SSE4, SET_AVX2, SET_AVX512, SET_NEON, SET_U
 #define SSE4_FEATURES "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
 #define SSE4_LEAF_1 (BIT(0) | BIT(9) | BIT(19) | BIT(20))
 #define AVX2_FEATURES SSE4_FEATURES ",+avx,+avx2,+fma,+bmi,+bmi2"
-#define AVX2_LEAF_1 (SSE4_LEAF_1 | BIT(12) | BIT(27) | BIT(28)) /* 27 says that XCR0 is readable   \
-                                                                 */
+#define AVX2_LEAF_1                                                                                \
+    (SSE4_LEAF_1 | BIT(12) | BIT(27) | BIT(28)) /* 27 says that XCR0 is readable                   \
+                                                 */
 #define AVX2_LEAF_7 (BIT(3) | BIT(5) | BIT(8))
 #define AVX512_FEATURES AVX2_FEATURES ",+avx512f,+avx512dq,+avx512bw,+avx512vl"
 #define AVX512_LEAF_7 (AVX2_LEAF_7 | BIT(16) | BIT(17) | BIT(30) | BIT(31))
@@ -191,6 +192,10 @@ bool describe_cpu(struct arena *arena, struct target *target, const char *triple
 bool host_can_run(const struct target *target) {
     enum instruction_set host = host_instruction_set();
     return has_triple(host, target->triple) && instruction_set_of(target) <= host;
+}
+
+bool has_rounding_instruction(const struct target *target) {
+    return instruction_set_of(target) != SET_SSE2;
 }
 
 const char *baseline_cpu(const struct target *target) {

@@ -20,6 +20,9 @@ LLVMValueRef emit_host_check(const struct emitter *emitter);
 /* Keeps a function to the architecture's baseline, so that it can run before that check. */
 void restrict_to_baseline(const struct emitter *emitter, LLVMValueRef function);
 
+/* Without one, LLVM turns floor and roundeven into calls to libm. */
+bool has_rounding_instruction(const struct target *target);
+
 /* The name that LLVM gives the baseline of the target's architecture. */
 const char *baseline_cpu(const struct target *target);
 

@@ -10,8 +10,9 @@
 
 /* Kernels arrive vectorised and unrolled, so they need only tidying. Without its option,
  * instcombine ends the process when one round does not reach a fixed point. */
-static const char passes[] = "globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,"
-                             "simplifycfg,loop-mssa(licm))";
+static const char passes[] =
+    "globaldce,function(sroa,early-cse),always-inline,"
+    "function(instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
 static void register_back_ends(void) {
     LLVMInitializeX86TargetInfo();

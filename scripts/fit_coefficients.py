@@ -1,0 +1,164 @@
+"""Derives the constants of the CPU's inline maths, and prints them as a C header.
+
+    python3 scripts/fit_coefficients.py | clang-format-19 > codegen/llvm/coefficients.h
+
+Each polynomial minimises the largest relative error that it causes in the function's result, by
+Remez exchange on a grid. Needs mpmath.
+"""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+
+from mpmath import mp, mpf
+
+mp.prec = 200
+GRID = 400
+EXCHANGES = 30
+SIGNIFICAND_BITS = {"f32": 24, "f64": 53}
+QUADRANT_BITS = {"f32": 12, "f64": 24}
+TWO_OVER_PI_BITS = 1216
+TWO_OVER_PI_WORDS = 21
+
+
+@dataclass
+class Fit:
+    """P approximates `function` on [low, high]; `weight` turns P's error into the result's."""
+
+    name: str
+    form: str
+    function: Callable[[mpf], mpf]
+    weight: Callable[[mpf], mpf]
+    low: float
+    high: float
+    terms: int
+
+
+def atanh_series(z: mpf) -> mpf:
+    return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
+
+
+def over_root(function: Callable[[mpf], mpf], z: mpf) -> mpf:
+    return function(mp.sqrt(z)) / mp.sqrt(z)
+
+
+def odd_fit(name: str, function: Callable[[mpf], mpf], high: float, terms: int) -> Fit:
+    return Fit(
+        name,
+        f"{name}(x) = x + x^3 P(x^2)",
+        lambda z: (over_root(function, z) - 1) / z,
+        lambda z: z / over_root(function, z),
+        0,
+        high**2,
+        terms,
+    )
+
+
+def fits(dtype: str) -> list[Fit]:
+    def pick(single: int, double: int) -> int:
+        return single if dtype == "f32" else double
+
+    # The intervals reach a little past the reduced ranges, which are themselves rounded.
+    log_form = "2 atanh(s) = 2 s + s^3 P(s^2)"
+    rows = [
+        Fit("exp", "exp(r) = 1 + r + r^2 P(r)", lambda r: (mp.expm1(r) - r) / r**2,
+            lambda r: r**2 / abs(mp.expm1(r)), -0.3467, 0.3467, pick(5, 11)),
+        Fit("log", log_form, atanh_series, lambda z: z / 2, 0, 0.1716**2, pick(3, 7)),
+        Fit("softplus", log_form, atanh_series, lambda z: z / 2, 0, 0.3334**2, pick(4, 10)),
+        odd_fit("sin", mp.sin, 0.786, pick(3, 6)),
+        Fit("cos", "cos(x) = 1 + x^2 P(x^2)", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
+            lambda z: z / mp.cos(mp.sqrt(z)), 0, 0.786**2, pick(4, 7)),
+        odd_fit("atan", mp.atan, 1, pick(8, 20)),
+        Fit("erf", "erf(x) = x + x P(x^2)", lambda z: over_root(mp.erf, z) - 1,
+            lambda z: 1 / over_root(mp.erf, z), 0, 1, pick(7, 12)),
+        # The floor on the weight keeps P near enough to the truth for erf to reach exactly 1.
+        Fit("erfc", "erfc(1 + t) = exp(P(t))", lambda t: mp.log(mp.erfc(1 + t)),
+            lambda t: mp.erfc(1 + t) + mpf(2) ** (3 - SIGNIFICAND_BITS[dtype]),
+            0, pick(3, 5), pick(6, 16)),
+    ]  # fmt: skip
+    if dtype == "f64":
+        rows.append(
+            Fit("log_tail", "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2)",
+                lambda z: (atanh_series(z) - mpf(2) / 3) / z, lambda z: z**2 / 2, 0, 0.1716**2, 8)
+        )  # fmt: skip
+    return rows
+
+
+def alternating_peaks(errors: list[mpf], count: int) -> list[int]:
+    runs = groupby(range(len(errors)), key=lambda i: errors[i] > 0)
+    peaks = [max(run, key=lambda i: abs(errors[i])) for _, run in runs]
+    while len(peaks) > count:
+        peaks.pop(0 if abs(errors[peaks[0]]) < abs(errors[peaks[-1]]) else -1)
+    return peaks
+
+
+def remez(fit: Fit) -> tuple[list[mpf], mpf]:
+    """The coefficients, highest first, and the largest weighted error."""
+    half = (mpf(fit.high) - fit.low) / 2
+    points = [fit.low + half * (1 - mp.cospi((i + mpf(0.5)) / GRID)) for i in range(GRID)]
+    values = [fit.function(x) for x in points]
+    weights = [fit.weight(x) for x in points]
+    reference = [GRID * (3 * i + 1) // (3 * fit.terms + 3) for i in range(fit.terms + 1)]
+    for _ in range(EXCHANGES):
+        system = [
+            [points[i] ** power for power in reversed(range(fit.terms))] + [(-1) ** k / weights[i]]
+            for k, i in enumerate(reference)
+        ]
+        *coefficients, _level = mp.lu_solve(system, [values[i] for i in reference])
+        errors = [
+            (mp.polyval(coefficients, x) - value) * weight
+            for x, value, weight in zip(points, values, weights, strict=True)
+        ]
+        previous, reference = reference, alternating_peaks(errors, fit.terms + 1)
+        if reference == previous:
+            return coefficients, max(abs(error) for error in errors)
+    raise ArithmeticError(f"the fit of {fit.name} did not converge")
+
+
+def split(value: mpf, widths: list[int]) -> list[mpf]:
+    """Numbers of those many bits that sum to nearly `value`."""
+    parts = []
+    for width in widths:
+        with mp.workprec(width):
+            parts.append(+value)
+        value -= parts[-1]
+    return parts
+
+
+def print_array(name: str, dtype: str, comment: str, values: list[mpf]) -> None:
+    code = "f" if dtype == "f32" else "d"
+    rounded = [struct.unpack(code, struct.pack(code, float(value)))[0] for value in values]
+    digits = [value.hex().replace("0000000p", "p") for value in rounded]
+    print(f"\n/* {comment} */\nstatic const double {name}_{dtype}[] = {{{', '.join(digits)}}};")
+
+
+def print_two_over_pi() -> None:
+    with mp.workprec(TWO_OVER_PI_BITS + 64):
+        bits = int(mp.ldexp(2 / mp.pi, TWO_OVER_PI_BITS))
+    words = [f"0x{bits >> 64 * i & 2**64 - 1:016x}" for i in range(TWO_OVER_PI_WORDS)]
+    print("\n/* 2 / pi, times 2 to this power, lowest word first. */")
+    print(f"enum {{ TWO_OVER_PI_BITS = {TWO_OVER_PI_BITS} }};")
+    print(f"static const uint64_t two_over_pi[] = {{{', '.join(words)}}};")
+
+
+def main() -> None:
+    print("/* Written by scripts/fit_coefficients.py. Polynomials start at the highest power. */")
+    print("#ifndef TAUT_CODEGEN_LLVM_COEFFICIENTS_H\n#define TAUT_CODEGEN_LLVM_COEFFICIENTS_H")
+    print("\n#include <stdint.h>")
+    for dtype, bits in SIGNIFICAND_BITS.items():
+        for fit in fits(dtype):
+            coefficients, error = remez(fit)
+            comment = f"{fit.form}, to {-float(mp.log(error, 2)):.1f} bits."
+            print_array(fit.name, dtype, comment, coefficients)
+        comment = "log(2) in parts. The first times any exponent is exact."
+        print_array("log_two", dtype, comment, split(mp.log(2), [bits - 11, bits]))
+        comment = f"pi / 2 in parts. All but the last times n < 2^{QUADRANT_BITS[dtype]} are exact."
+        widths = [bits - QUADRANT_BITS[dtype]] * 3 + [bits]
+        print_array("half_pi", dtype, comment, split(mp.pi / 2, widths))
+    print_two_over_pi()
+    print("\n#endif")
+
+
+if __name__ == "__main__":
+    main()
