@@ -80,7 +80,7 @@ void export_symbol(LLVMValueRef global) {
     LLVMSetLinkage(global, LLVMExternalLinkage);
 }
 
-bool verify_module(const struct emitter *emitter) {
+bool verify_code(const struct emitter *emitter) {
     if (arena_failed(emitter->arena)) return false;
     char *message;
     if (LLVMVerifyModule(emitter->module, LLVMReturnStatusAction, &message))

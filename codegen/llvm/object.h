@@ -17,7 +17,7 @@ void close_emitter(struct emitter *emitter);
 void export_symbol(LLVMValueRef global);
 
 /* Fails with the verifier's complaint. Invalid IR may crash finish_module. */
-bool verify_module(const struct emitter *emitter);
+bool verify_code(const struct emitter *emitter);
 
 /* Optimises the module and appends it to `output`, once. An object is position-independent ELF. */
 bool finish_module(const struct emitter *emitter, enum code_form form, struct text *output);
