@@ -181,6 +181,8 @@ extern const struct op_info op_table[OP_COUNT];
 
 /* True for the ops that give a bool whatever they take. */
 bool op_is_comparison(enum op op);
+/* True for the elementwise ops that take tens of machine instructions. */
+bool op_is_costly(enum op op);
 /* What a reduction starts from, and gives over no elements. For OP_ARGMAX, the starting value. */
 union scalar reduction_identity(enum op op, enum dtype dtype);
 

@@ -23,6 +23,8 @@ struct buffer {
     struct type type; /* as the user would know it; accesses are flat */
     int64_t bytes;
     const struct origin *origin;
+    bool single; /* one kernel writes all of it, in the block that holds its readers */
+    bool overwritten; /* state or a carry, which gets its next value in place */
     bool pieced; /* its writers fill disjoint parts, and need no order among themselves */
     int64_t offset;
     int port;
@@ -76,6 +78,8 @@ struct buffer *plan_bytes(struct plan *plan, int64_t bytes, const struct origin 
 
 /* The buffer that a slice is finally a part of; any other buffer is its own. */
 struct buffer *buffer_root(struct buffer *buffer);
+
+bool buffer_is_state(const struct plan *plan, const struct buffer *buffer);
 
 struct use {
     struct buffer *buffer;

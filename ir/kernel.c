@@ -1,0 +1,179 @@
+/* Questions about a kernel, and its text. */
+#include "ir/kernel.h"
+
+#include "ir/plan.h"
+
+#include <inttypes.h>
+
+bool instruction_reads(const struct instruction *instruction) {
+    return instruction->code == CODE_LOAD || instruction->code == CODE_ACCUMULATE;
+}
+
+bool instruction_writes(const struct instruction *instruction) {
+    return instruction->code == CODE_STORE || instruction->code == CODE_ACCUMULATE;
+}
+
+bool instruction_has_access(const struct instruction *instruction) {
+    return instruction->buffer || instruction->code == CODE_INDEX;
+}
+
+axis_set access_dims(const struct kernel *kernel, const struct access *access) {
+    axis_set dims = 0;
+    for (int dim = 0; dim < kernel->rank; dim++)
+        if (access->strides[dim]) dims |= 1U << dim;
+    return dims;
+}
+
+bool access_equal(const struct kernel *kernel, const struct access *a, const struct access *b) {
+    for (int dim = 0; dim < kernel->rank; dim++)
+        if (a->strides[dim] != b->strides[dim]) return false;
+    return a->offset == b->offset;
+}
+
+int64_t kernel_points(const struct kernel *kernel, axis_set dims) {
+    int64_t points = 1;
+    for (int dim = 0; dim < kernel->rank; dim++)
+        if (axis_in(dims, dim)) points *= kernel->extents[dim];
+    return points;
+}
+
+axis_set kernel_parallel_dims(const struct kernel *kernel) {
+    return all_axes(kernel->rank) & ~kernel->reduced;
+}
+
+static axis_set dims_varied(const struct kernel *kernel, const struct instruction *instruction,
+                            const struct placement *places) {
+    axis_set dims = instruction_has_access(instruction) ? access_dims(kernel, &instruction->access) : 0;
+    for (int k = 0; k < 3 && instruction->operands[k] != NO_OPERAND; k++)
+        dims |= places[instruction->operands[k]].varies;
+    if (instruction->code == CODE_REDUCE) return kernel_parallel_dims(kernel);
+    bool stepwise = instruction->code == CODE_PREFIX || instruction->code == CODE_ACCUMULATE;
+    return stepwise ? all_axes(kernel->rank) : dims;
+}
+
+struct placement *kernel_placements(struct arena *arena, const struct kernel *kernel) {
+    struct placement *places = ARENA_ARRAY(arena, struct placement, kernel->body.count);
+    if (!places) return NULL;
+    for (int i = 0; i < kernel->body.count; i++)
+        places[i].varies = dims_varied(kernel, &kernel->body.items[i], places);
+
+    for (int i = kernel->body.count - 1; i >= 0; i--) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        struct placement *place = &places[i];
+        if (instruction_writes(instruction)) {
+            place->inner = kernel->form == FORM_SEQUENTIAL ||
+                           (access_dims(kernel, &instruction->access) & kernel->reduced);
+            place->tail = !place->inner;
+        }
+        bool reduces = instruction->code == CODE_REDUCE;
+        for (int k = 0; k < 3 && instruction->operands[k] != NO_OPERAND; k++) {
+            places[instruction->operands[k]].inner |= reduces || place->inner;
+            places[instruction->operands[k]].tail |= !reduces && place->tail;
+        }
+    }
+    return places;
+}
+
+int argument_position(const buffer_list *arguments, const struct buffer *buffer) {
+    for (int i = 0; i < arguments->count; i++)
+        if (arguments->items[i] == buffer) return i;
+    return -1;
+}
+
+buffer_list kernel_arguments(struct arena *arena, const struct kernel *kernel) {
+    buffer_list arguments = {0};
+    for (int i = 0; i < kernel->body.count; i++) {
+        struct buffer *buffer = kernel->body.items[i].buffer;
+        if (buffer && argument_position(&arguments, buffer) < 0 &&
+            !LIST_PUSH(arena, &arguments, buffer))
+            break;
+    }
+    return arguments;
+}
+
+static void print_access(struct text *text, const struct kernel *kernel,
+                         const struct instruction *instruction) {
+    const struct access *access = &instruction->access;
+    const char *plus = "";
+    text_put(text, "[");
+    for (int dim = 0; dim < kernel->rank; dim++) {
+        if (!access->strides[dim]) continue;
+        text_put(text, plus);
+        if (access->strides[dim] != 1) text_format(text, "%" PRId64 "*", access->strides[dim]);
+        text_format(text, "i%d", dim);
+        plus = " + ";
+    }
+    if (access->offset || !*plus) text_format(text, "%s%" PRId64, plus, access->offset);
+    text_put(text, "]");
+    if (instruction->limit)
+        text_format(text, " pitch %" PRId64 " limit %" PRId64, instruction->pitch, instruction->limit);
+}
+
+static void print_instruction(struct text *text, const struct kernel *kernel, int position,
+                              const buffer_list *arguments) {
+    static const char *const words[] = {
+        [CODE_CONSTANT] = "constant", [CODE_INDEX] = "index",   [CODE_LOAD] = "load",
+        [CODE_COMPUTE] = "",          [CODE_REDUCE] = "reduce ", [CODE_PREFIX] = "prefix",
+        [CODE_STORE] = "store",       [CODE_ACCUMULATE] = "accumulate"};
+    const struct instruction *instruction = &kernel->body.items[position];
+    enum code code = instruction->code;
+    text_put(text, "    ");
+    if (!instruction_writes(instruction))
+        text_format(text, "v%d: %s = ", position, dtype_name(instruction->dtype));
+    text_put(text, words[code]);
+    if (code == CODE_COMPUTE || code == CODE_REDUCE) text_put(text, op_table[instruction->op].name);
+    if (code == CODE_CONSTANT && dtype_is_float(instruction->dtype))
+        text_format(text, " %.17g", instruction->scalar.real);
+    else if (code == CODE_CONSTANT)
+        text_format(text, " %" PRId64, instruction->scalar.integer);
+    if (instruction->buffer)
+        text_format(text, " a%d", argument_position(arguments, instruction->buffer));
+    if (instruction_has_access(instruction)) print_access(text, kernel, instruction);
+    for (int k = 0; k < 3 && instruction->operands[k] != NO_OPERAND; k++)
+        text_format(text, " v%d", instruction->operands[k]);
+    text_put(text, "\n");
+}
+
+void kernel_print(struct text *text, const struct kernel *kernel) {
+    static const char *const forms[] = {"loops", "product", "sequential"};
+    buffer_list arguments = kernel_arguments(text->arena, kernel);
+    text_format(text, "  %s", forms[kernel->form]);
+    for (int dim = 0; dim < kernel->rank; dim++)
+        text_format(text, " %si%d<%" PRId64, axis_in(kernel->reduced, dim) ? "reduce:" : "", dim,
+                    kernel->extents[dim]);
+    text_put(text, "\n");
+    for (int i = 0; i < kernel->body.count; i++) print_instruction(text, kernel, i, &arguments);
+}
+
+int64_t kernel_flops(const struct kernel *kernel) {
+    struct error error = {0};
+    struct arena arena = {.error = &error};
+    const struct placement *places = kernel_placements(&arena, kernel);
+    int64_t flops = 0;
+    for (int i = 0; places && i < kernel->body.count; i++) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        int64_t everywhere = kernel_points(kernel, all_axes(kernel->rank));
+        switch (instruction->code) {
+        case CODE_COMPUTE: flops += kernel_points(kernel, places[i].varies); break;
+        case CODE_REDUCE: flops += everywhere * (instruction->op == OP_CONTRACT ? 2 : 1); break;
+        case CODE_PREFIX:
+        case CODE_ACCUMULATE: flops += everywhere; break;
+        default: break;
+        }
+    }
+    arena_release(&arena);
+    return flops;
+}
+
+int64_t instruction_bytes(const struct kernel *kernel, const struct instruction *instruction) {
+    if (!instruction->buffer) return 0;
+    axis_set dims = instruction->limit ? all_axes(kernel->rank) : access_dims(kernel, &instruction->access);
+    return MIN(kernel_points(kernel, dims) * dtype_size(instruction->dtype), instruction->buffer->bytes);
+}
+
+int64_t kernel_traffic(const struct kernel *kernel) {
+    int64_t bytes = 0;
+    for (int i = 0; i < kernel->body.count; i++)
+        bytes += instruction_bytes(kernel, &kernel->body.items[i]);
+    return bytes;
+}
