@@ -97,6 +97,7 @@ struct graph {
     value_list results;
     struct table shared;
     const struct origin *origin; /* given to each new node */
+    int generation;              /* given to each node that ir/build.h makes */
     int depth;                   /* of the blocks nested inside it */
 };
 

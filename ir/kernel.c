@@ -43,7 +43,8 @@ axis_set kernel_parallel_dims(const struct kernel *kernel) {
 
 static axis_set dims_varied(const struct kernel *kernel, const struct instruction *instruction,
                             const struct placement *places) {
-    axis_set dims = instruction_has_access(instruction) ? access_dims(kernel, &instruction->access) : 0;
+    axis_set dims =
+        instruction_has_access(instruction) ? access_dims(kernel, &instruction->access) : 0;
     for (int k = 0; k < 3 && instruction->operands[k] != NO_OPERAND; k++)
         dims |= places[instruction->operands[k]].varies;
     if (instruction->code == CODE_REDUCE) return kernel_parallel_dims(kernel);
@@ -106,14 +107,15 @@ static void print_access(struct text *text, const struct kernel *kernel,
     if (access->offset || !*plus) text_format(text, "%s%" PRId64, plus, access->offset);
     text_put(text, "]");
     if (instruction->limit)
-        text_format(text, " pitch %" PRId64 " limit %" PRId64, instruction->pitch, instruction->limit);
+        text_format(text, " pitch %" PRId64 " limit %" PRId64, instruction->pitch,
+                    instruction->limit);
 }
 
 static void print_instruction(struct text *text, const struct kernel *kernel, int position,
                               const buffer_list *arguments) {
     static const char *const words[] = {
-        [CODE_CONSTANT] = "constant", [CODE_INDEX] = "index",   [CODE_LOAD] = "load",
-        [CODE_COMPUTE] = "",          [CODE_REDUCE] = "reduce ", [CODE_PREFIX] = "prefix",
+        [CODE_CONSTANT] = "constant", [CODE_INDEX] = "index",          [CODE_LOAD] = "load",
+        [CODE_COMPUTE] = "",          [CODE_REDUCE] = "reduce ",       [CODE_PREFIX] = "prefix",
         [CODE_STORE] = "store",       [CODE_ACCUMULATE] = "accumulate"};
     const struct instruction *instruction = &kernel->body.items[position];
     enum code code = instruction->code;
@@ -167,8 +169,10 @@ int64_t kernel_flops(const struct kernel *kernel) {
 
 int64_t instruction_bytes(const struct kernel *kernel, const struct instruction *instruction) {
     if (!instruction->buffer) return 0;
-    axis_set dims = instruction->limit ? all_axes(kernel->rank) : access_dims(kernel, &instruction->access);
-    return MIN(kernel_points(kernel, dims) * dtype_size(instruction->dtype), instruction->buffer->bytes);
+    axis_set dims =
+        instruction->limit ? all_axes(kernel->rank) : access_dims(kernel, &instruction->access);
+    return MIN(kernel_points(kernel, dims) * dtype_size(instruction->dtype),
+               instruction->buffer->bytes);
 }
 
 int64_t kernel_traffic(const struct kernel *kernel) {

@@ -67,6 +67,7 @@ struct kernel {
     axis_set reduced;
     LIST(struct instruction) body;
     const struct origin *origin;
+    int generation; /* of the node that it was made for */
 
     /* Set by the target's tiling pass. `scratch` is the kernel's alone, and may be NULL. */
     const struct cpu_tiling *cpu;

@@ -22,7 +22,8 @@ struct buffer *buffer_root(struct buffer *buffer) {
 }
 
 bool buffer_is_state(const struct plan *plan, const struct buffer *buffer) {
-    return buffer->space == SPACE_PORT && plan->module->ports.items[buffer->port].role == ROLE_STATE;
+    return buffer->space == SPACE_PORT &&
+           plan->module->ports.items[buffer->port].role == ROLE_STATE;
 }
 
 static bool add_use(struct arena *arena, use_list *uses, struct buffer *buffer, bool reads,
@@ -72,7 +73,8 @@ static struct history *history_of(struct ordering *ordering, const struct buffer
     struct history *history = table_find(&ordering->histories, hash, is_history_of, buffer);
     if (history) return history;
     history = arena_copy(ordering->arena, &(struct history){.buffer = buffer}, sizeof *history);
-    return history && table_add(ordering->arena, &ordering->histories, hash, history) ? history : NULL;
+    return history && table_add(ordering->arena, &ordering->histories, hash, history) ? history
+                                                                                      : NULL;
 }
 
 static void follow(struct ordering *ordering, int step, const int *earlier, int count) {

@@ -23,9 +23,10 @@ struct buffer {
     struct type type; /* as the user would know it; accesses are flat */
     int64_t bytes;
     const struct origin *origin;
-    bool single; /* one kernel writes all of it, in the block that holds its readers */
+    ir_value value;   /* the node that it was lowered for, or NULL */
+    bool single;      /* one kernel writes all of it, in the block that holds its readers */
     bool overwritten; /* state or a carry, which gets its next value in place */
-    bool pieced; /* its writers fill disjoint parts, and need no order among themselves */
+    bool pieced;      /* its writers fill disjoint parts, and need no order among themselves */
     int64_t offset;
     int port;
     const void *data;

@@ -44,6 +44,7 @@ ir_value graph_clone(struct graph *graph, ir_value node, const ir_value *operand
     struct node draft = *node;
     draft.operands = operands;
     graph->origin = node->origin;
+    graph->generation = node->attributes.generation;
     return graph_add(graph, &draft);
 }
 
@@ -54,6 +55,7 @@ ir_value graph_copy(struct graph *graph, ir_value node, const ir_value *map) {
 
 ir_value *graph_inline(struct graph *graph, const struct graph *body, const ir_value *arguments) {
     const struct origin *origin = graph->origin;
+    int generation = graph->generation;
     ir_value *map = ARENA_ARRAY(graph->arena, ir_value, body->nodes.count);
     const bool *live = graph_live_nodes(graph->arena, body);
     if (!map || !live) return NULL;
@@ -65,6 +67,7 @@ ir_value *graph_inline(struct graph *graph, const struct graph *body, const ir_v
             map[id] = graph_copy(graph, node, map);
     }
     graph->origin = origin;
+    graph->generation = generation;
     return map_values(graph->arena, body->results.items, body->results.count, map);
 }
 

@@ -11,7 +11,8 @@ struct settings {
     int64_t budget;    /* the most scratch allowed, in bytes; negative for no limit */
     bool check_finite; /* report the first NaN, and keep the state */
     bool no_reuse;     /* give every buffer bytes of its own, to tell planning faults from others */
-    bool verify;       /* run the verifier after every pass */
+    bool keep_rounding; /* meet a budget only in ways that change no bit of a result */
+    bool verify;        /* run the verifier after every pass */
 };
 
 /* A pass is `void name(struct compilation *)`. It replaces `module.step` or changes `plan`,
@@ -21,7 +22,8 @@ struct compilation {
     struct settings settings;
     struct strategy strategy;
     struct module module;
-    struct plan *plan; /* NULL until lowering */
+    struct plan *plan;           /* NULL until lowering */
+    const struct intent *intent; /* what each load must see, for the plan checker */
 };
 
 #endif

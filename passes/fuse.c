@@ -5,7 +5,8 @@
 #include "passes/fuse_block.h"
 
 static bool note_user(struct arena *arena, int_list *users, int step) {
-    return (users->count && users->items[users->count - 1] == step) || LIST_PUSH(arena, users, step);
+    return (users->count && users->items[users->count - 1] == step) ||
+           LIST_PUSH(arena, users, step);
 }
 
 bool survey_block(struct fusion *fusion) {
@@ -44,7 +45,8 @@ static bool is_product(const struct kernel *kernel) {
     if (kernel->body.count != 4 || body[2].code != CODE_REDUCE || body[2].op != OP_CONTRACT ||
         !dtype_is_float(body[2].dtype) || body[0].code != CODE_LOAD || body[1].code != CODE_LOAD)
         return false;
-    axis_set left = access_dims(kernel, &body[0].access), right = access_dims(kernel, &body[1].access);
+    axis_set left = access_dims(kernel, &body[0].access),
+             right = access_dims(kernel, &body[1].access);
     axis_set parallel = kernel_parallel_dims(kernel);
     return (left & ~right & parallel) && (right & ~left & parallel);
 }

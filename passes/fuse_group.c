@@ -4,7 +4,7 @@
 #include "passes/fuse_block.h"
 
 #include "ir/kernel_edit.h"
-#include "passes/tile_cuda.h"
+#include "passes/product_cuda.h"
 
 #include <stdlib.h>
 
@@ -25,7 +25,7 @@ struct group {
 };
 
 /* Why two steps might merge, in order of priority. */
-enum motive { UPDATE_IN_PLACE, PRODUCT_TAIL, SKIP_A_LOAD, SHARE_A_LOAD, MOTIVE_COUNT };
+enum motive { UPDATE_IN_PLACE, FILL_A_TAIL, SKIP_A_LOAD, SHARE_A_LOAD, MOTIVE_COUNT };
 
 struct grouping {
     struct fusion *fusion;
@@ -38,7 +38,8 @@ struct grouping {
 
 static int leader_of(struct grouping *grouping, int step) {
     struct group *groups = grouping->groups;
-    while (groups[step].leader != step) step = groups[step].leader = groups[groups[step].leader].leader;
+    while (groups[step].leader != step)
+        step = groups[step].leader = groups[groups[step].leader].leader;
     return step;
 }
 
@@ -59,10 +60,12 @@ static bool search(struct grouping *grouping, int from, int to, enum direction d
             int step = leader_of(grouping, next->items[k]);
             if ((step == to && i >= 0) || ++edges > 4 * MOST_SEARCHED) return false;
             int beyond = groups[step].position - groups[to].position;
-            if ((direction == LATER ? beyond >= 0 : beyond <= 0) || groups[step].visit == grouping->visits)
+            if ((direction == LATER ? beyond >= 0 : beyond <= 0) ||
+                groups[step].visit == grouping->visits)
                 continue;
             groups[step].visit = grouping->visits;
-            if (found->count == MOST_SEARCHED || !LIST_PUSH(grouping->arena, found, step)) return false;
+            if (found->count == MOST_SEARCHED || !LIST_PUSH(grouping->arena, found, step))
+                return false;
         }
     }
     return true;
@@ -112,8 +115,8 @@ static void unite(struct grouping *grouping, int keeper, int other) {
     }
 }
 
-static void drop_unread_stores(struct grouping *grouping, struct arena *trial, struct kernel *kernel,
-                               int first, int second) {
+static void drop_unread_stores(struct grouping *grouping, struct arena *trial,
+                               struct kernel *kernel, int first, int second) {
     for (int i = 0; i < kernel->body.count; i++) {
         struct instruction *store = &kernel->body.items[i];
         if (store->code != CODE_STORE || !store->buffer->single) continue;
@@ -146,7 +149,8 @@ static int64_t most_bytes(const struct kernel *kernel, const struct buffer *buff
 /* Kernels that share only a small operand gain nothing, and would keep each other's alive. */
 static bool shares_enough(const struct kernel *kernel, const struct buffer *buffer) {
     return kernel_points(kernel, all_axes(kernel->rank)) <= TINY_POINTS ||
-           (kernel->form != FORM_PRODUCT && 4 * most_bytes(kernel, buffer) >= most_bytes(kernel, NULL));
+           (kernel->form != FORM_PRODUCT &&
+            4 * most_bytes(kernel, buffer) >= most_bytes(kernel, NULL));
 }
 
 static void try_merge(struct grouping *grouping, int a, int b, const struct buffer *shared,
@@ -157,7 +161,9 @@ static void try_merge(struct grouping *grouping, int a, int b, const struct buff
     int second = a + b - first;
     const struct kernel *x = kernel_of(grouping, first), *y = kernel_of(grouping, second);
     if (a == b || is_sealed(grouping, x) || is_sealed(grouping, y)) return;
-    if (motive == PRODUCT_TAIL && x->form != FORM_PRODUCT) return;
+    /* A value that is recomputed on purpose must not be drawn back to the original. */
+    if (x->generation != y->generation && (y->generation || motive == SHARE_A_LOAD)) return;
+    if (motive == FILL_A_TAIL && x->form != FORM_PRODUCT) return;
     if (motive == SHARE_A_LOAD && !shares_enough(x, shared) && !shares_enough(y, shared)) return;
 
     struct arena trial = {.error = grouping->arena->error};
@@ -179,7 +185,8 @@ static bool overwrites(const struct kernel *kernel) {
     return last && last->overwritten;
 }
 
-static void merge_users(struct grouping *grouping, const struct buffer *buffer, enum motive motive) {
+static void merge_users(struct grouping *grouping, const struct buffer *buffer,
+                        enum motive motive) {
     const struct users *users = &grouping->fusion->users[buffer->id];
     const int *readers = users->readers.items;
     for (int i = 0; i < users->readers.count; i++) {
@@ -216,7 +223,8 @@ static bool link_groups(struct grouping *grouping) {
     for (int step = 0; step < steps->count; step++) {
         grouping->groups[step] = (struct group){step, step, {before[step]}, 0};
         for (int i = 0; i < before[step].count; i++)
-            if (!LIST_PUSH(grouping->arena, &grouping->groups[before[step].items[i]].next[LATER], step))
+            if (!LIST_PUSH(grouping->arena, &grouping->groups[before[step].items[i]].next[LATER],
+                           step))
                 return false;
     }
     return true;

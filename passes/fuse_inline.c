@@ -39,7 +39,9 @@ static struct kernel *kernel_at(const struct inliner *inliner, int step) {
 /* The step of this block that writes all of a buffer, or -1. */
 static int writer_of(const struct inliner *inliner, const struct buffer *buffer) {
     const int_list *writers = &inliner->fusion->users[buffer->id].writers;
-    return buffer->single && writers->count && kernel_at(inliner, writers->items[0]) ? writers->items[0] : -1;
+    return buffer->single && writers->count && kernel_at(inliner, writers->items[0])
+               ? writers->items[0]
+               : -1;
 }
 
 static const struct instruction *last_instruction(const struct kernel *kernel) {
@@ -82,7 +84,8 @@ static void summarise(const struct inliner *inliner, int step) {
             summary->instructions += inner->instructions;
             for (int k = 0; k < inner->leaf_count; k++) add_leaf(summary, inner->leaves[k]);
         } else if (instruction->buffer) {
-            add_leaf(summary, (struct leaf){instruction->buffer, instruction_bytes(kernel, instruction)});
+            add_leaf(summary,
+                     (struct leaf){instruction->buffer, instruction_bytes(kernel, instruction)});
         }
     }
 }
@@ -120,7 +123,8 @@ static bool worth_inlining(const struct inliner *inliner, int step) {
         int64_t points = kernel_points(reader, all_axes(reader->rank));
         for (int i = 0; i < reader->body.count; i++) {
             if (reader->body.items[i].buffer != buffer) continue;
-            if (reader->body.items[i].limit || (points > elements && summary->leaf_count)) return false;
+            if (reader->body.items[i].limit || (points > elements && summary->leaf_count))
+                return false;
             evaluations = MIN(evaluations + points, 2 * MAX_ELEMENTS);
         }
     }
@@ -136,10 +140,12 @@ static void decide(struct inliner *inliner, int step, enum inlining inlining) {
         return;
     summarise(inliner, step);
     if (summary->instructions > MOST_INLINED || summary->leaf_count > MOST_LEAVES) return;
-    summary->inlined = inlining == INLINE_VIEWS ? kernel->body.count == 2 : worth_inlining(inliner, step);
+    summary->inlined =
+        inlining == INLINE_VIEWS ? kernel->body.count == 2 : worth_inlining(inliner, step);
 }
 
-static int add_body(struct inliner *inliner, const struct kernel *kernel, const struct index_map *map);
+static int add_body(struct inliner *inliner, const struct kernel *kernel,
+                    const struct index_map *map);
 
 /* Adds the value that a load would give, computed in place if its writer is inlined. */
 static int add_load(struct inliner *inliner, const struct instruction *load, const int *positions) {
@@ -158,16 +164,18 @@ static int add_load(struct inliner *inliner, const struct instruction *load, con
 
 /* Adds a kernel's instructions, and returns the value that it stores. With a map the kernel is
  * being inlined, and the store is left out. MOST_INLINED bounds the recursion. */
-static int add_body(struct inliner *inliner, const struct kernel *kernel, const struct index_map *map) {
+static int add_body(struct inliner *inliner, const struct kernel *kernel,
+                    const struct index_map *map) {
     int *positions = ARENA_ARRAY(&inliner->trial, int, kernel->body.count);
     if (!positions) return 0;
     for (int i = 0; i < kernel->body.count - (map != NULL); i++) {
         struct instruction instruction = kernel->body.items[i];
         if (map && instruction_has_access(&instruction))
             instruction.access = access_through(kernel, &instruction.access, map);
-        positions[i] = instruction.code == CODE_LOAD
-                           ? add_load(inliner, &instruction, positions)
-                           : kernel_add_mapped(&inliner->trial, &inliner->built, instruction, positions);
+        positions[i] =
+            instruction.code == CODE_LOAD
+                ? add_load(inliner, &instruction, positions)
+                : kernel_add_mapped(&inliner->trial, &inliner->built, instruction, positions);
     }
     return positions[last_instruction(kernel)->operands[0]];
 }
@@ -179,7 +187,8 @@ static void rebuild(struct inliner *inliner, struct step *step) {
         inliner->built.body.count = inliner->built.body.capacity = 0;
         inliner->split.inner = 0;
         add_body(inliner, step->kernel, NULL);
-    } while (inliner->split.inner && kernel_split_dim(step->kernel, inliner->split.dim, inliner->split.inner));
+    } while (inliner->split.inner &&
+             kernel_split_dim(step->kernel, inliner->split.dim, inliner->split.inner));
     if (!arena_failed(&inliner->trial)) {
         kernel_join_dims(&inliner->built);
         struct kernel *kernel = kernel_copy(inliner->fusion->plan->arena, &inliner->built);
@@ -194,7 +203,8 @@ void inline_kernels(struct fusion *fusion, enum inlining inlining) {
     step_list *steps = fusion->steps;
     struct inliner inliner = {.fusion = fusion, .trial = {.error = arena->error}};
     inliner.summaries = ARENA_ARRAY(&work, struct summary, steps->count);
-    for (int step = 0; inliner.summaries && step < steps->count; step++) decide(&inliner, step, inlining);
+    for (int step = 0; inliner.summaries && step < steps->count; step++)
+        decide(&inliner, step, inlining);
 
     use_list uses = {0};
     for (int step = steps->count - 1; step >= 0 && !arena_failed(arena); step--) {

@@ -18,7 +18,8 @@ static int digits_of(const struct kernel *writer, const struct access *store, in
     return count;
 }
 
-/* Whether a digit stays below `extent`. If one dimension alone wraps it evenly, suggests a split. */
+/* Whether a digit stays below `extent`. If one dimension alone wraps it evenly, suggests a split.
+ */
 static bool digit_fits(const struct kernel *reader, const struct access *row, int64_t extent,
                        struct split *split) {
     int64_t lowest = row->offset, highest = row->offset;

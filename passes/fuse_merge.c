@@ -22,7 +22,8 @@ static struct side new_side(struct arena *arena, const struct kernel *kernel,
     struct side side = {kernel_copy(arena, kernel), &nowhere, {0}};
     for (int dim = 0; dim < MAX_DIMS; dim++) side.pair[dim] = UNPAIRED;
     for (int i = 0; side.kernel && shared && i < kernel->body.count; i++)
-        if (kernel->body.items[i].buffer == shared) side.shared = &side.kernel->body.items[i].access;
+        if (kernel->body.items[i].buffer == shared)
+            side.shared = &side.kernel->body.items[i].access;
     return side;
 }
 
@@ -38,7 +39,8 @@ static int next_dim(const struct side *side, axis_set dims) {
     int best = UNPAIRED;
     for (int dim = 0; dim < side->kernel->rank; dim++)
         if (axis_in(dims & unpaired_dims(side), dim) &&
-            (best == UNPAIRED || llabs(side->shared->strides[dim]) <= llabs(side->shared->strides[best])))
+            (best == UNPAIRED ||
+             llabs(side->shared->strides[dim]) <= llabs(side->shared->strides[best])))
             best = dim;
     return best;
 }
@@ -50,7 +52,8 @@ static bool shorten(struct side *side, int *dim, int64_t extent) {
     if (kernel->form == FORM_PRODUCT && extent < NARROWEST_PRODUCT &&
         side->shared->strides[*dim] == 1)
         return false;
-    if (kernel->extents[*dim] % extent != 0 || !kernel_split_dim(kernel, *dim, extent)) return false;
+    if (kernel->extents[*dim] % extent != 0 || !kernel_split_dim(kernel, *dim, extent))
+        return false;
     for (int d = kernel->rank - 1; d > *dim; d--) side->pair[d] = side->pair[d - 1];
     ++*dim;
     return true;
@@ -110,18 +113,21 @@ static bool align(struct side *host, struct side *guest) {
 
 /* Points may run in any order only if each depends on nothing but its own earlier half. */
 static bool meet_pointwise(const struct kernel *first, const struct kernel *second) {
-    for (const struct instruction *a = first->body.items; a < first->body.items + first->body.count; a++)
+    for (const struct instruction *a = first->body.items; a < first->body.items + first->body.count;
+         a++)
         for (int i = 0; a->buffer && i < second->body.count; i++) {
             const struct instruction *b = &second->body.items[i];
             int writers = instruction_writes(a) + instruction_writes(b);
             if (a->buffer != b->buffer || !writers || (writers == 2 && a->buffer->pieced)) continue;
-            if (writers == 2 || a->limit || b->limit || !access_equal(first, &a->access, &b->access))
+            if (writers == 2 || a->limit || b->limit ||
+                !access_equal(first, &a->access, &b->access))
                 return false;
         }
     return true;
 }
 
-static void append(struct arena *arena, struct kernel *merged, const struct kernel *kernel, int count) {
+static void append(struct arena *arena, struct kernel *merged, const struct kernel *kernel,
+                   int count) {
     int *positions = ARENA_ARRAY(arena, int, count);
     for (int i = 0; positions && i < count; i++)
         positions[i] = kernel_add_mapped(arena, merged, kernel->body.items[i], positions);
@@ -149,6 +155,7 @@ struct kernel *merge_kernels(struct arena *arena, const struct kernel *first,
     struct kernel *merged = ARENA_NEW(arena, struct kernel);
     if (!merged) return NULL;
     *merged = *host->kernel;
+    merged->generation = second->generation;
     merged->body.items = NULL;
     merged->body.count = merged->body.capacity = 0;
     if (merged->form == FORM_PRODUCT) append(arena, merged, host->kernel, PRODUCT_HEAD);

@@ -32,7 +32,8 @@ static void deliver_in_place(struct block *block, const struct delivery *deliver
         lower_copy(block, source, sources[i], value->origin);
     }
     for (int i = 0; sources && i < count; i++)
-        if (sources[i]) lower_copy(block, sources[i], deliveries[i].place, deliveries[i].value->origin);
+        if (sources[i])
+            lower_copy(block, sources[i], deliveries[i].place, deliveries[i].value->origin);
 }
 
 static void deliver(struct block *block, const struct delivery *deliveries, int count) {
@@ -117,12 +118,14 @@ static struct buffer **lower_tuple(struct block *block, ir_value node) {
     struct buffer **results = ARENA_ARRAY(arena, struct buffer *, tuple_size(node));
     struct delivery *deliveries = ARENA_ARRAY(arena, struct delivery, tuple_size(node));
     if (!operands || !results || !deliveries) return NULL;
-    for (int i = 0; i < node->operand_count; i++) operands[i] = block->buffers[node->operands[i]->id];
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = block->buffers[node->operands[i]->id];
     for (int i = 0; i < tuple_size(node); i++) {
         ir_value value = node->attributes.body->results.items[i];
         struct type type = tuple_type(node, i);
         results[i] = plan_buffer(block->plan, &type, value->origin ? value->origin : node->origin);
         if (!results[i]) return NULL;
+        results[i]->value = node;
         deliveries[i] = (struct delivery){value, results[i], false};
     }
     if (node->op == OP_SCAN)

@@ -31,7 +31,8 @@ static int add(struct draft *draft, struct instruction instruction) {
 
 static struct instruction accessing(const struct draft *draft, enum code code,
                                     struct buffer *buffer, struct access access) {
-    struct instruction instruction = new_instruction(code, buffer->type.dtype, draft->kernel.origin);
+    struct instruction instruction =
+        new_instruction(code, buffer->type.dtype, draft->kernel.origin);
     instruction.buffer = buffer;
     instruction.access = access;
     return instruction;
@@ -65,6 +66,7 @@ static int apply(struct draft *draft, enum code code, enum op op, enum dtype dty
 static void finish_with(struct draft *draft, struct instruction write, int value) {
     struct arena *arena = draft->block->plan->arena;
     write.operands[0] = value;
+    if (write.buffer->value) draft->kernel.generation = write.buffer->value->attributes.generation;
     add(draft, write);
     if (arena_failed(arena) || !kernel_points(&draft->kernel, all_axes(draft->kernel.rank))) return;
     kernel_join_dims(&draft->kernel);
@@ -234,11 +236,15 @@ static void lower_reduce(const struct block *block, ir_value node, struct buffer
     }
     struct draft draft = begin(block, &x->type, node->origin);
     draft.kernel.reduced = axes;
-    int operands[2] = {load(&draft, x, dense(&x->type))}, count = 1;
-    if (node->op == OP_ARGMAX) operands[count++] = position(&draft, dtype, spread(&searched, ~axes));
+    bool multiplies = node->op == OP_SUM && x->op == OP_MUL && type_elements(&searched) > 1;
+    int operands[2] = {load(&draft, multiplies ? x->operands[0] : x, dense(&x->type))}, count = 1;
+    if (multiplies) operands[count++] = load(&draft, x->operands[1], dense(&x->type));
+    if (node->op == OP_ARGMAX)
+        operands[count++] = position(&draft, dtype, spread(&searched, ~axes));
     int value = type_elements(&searched) == 1
                     ? operands[count - 1]
-                    : apply(&draft, CODE_REDUCE, node->op, dtype, operands, count);
+                    : apply(&draft, CODE_REDUCE, multiplies ? OP_CONTRACT : node->op, dtype,
+                            operands, count);
     finish(&draft, result, spread(&node->type, axes), value);
 }
 
@@ -250,7 +256,8 @@ static struct access side_access(const struct contraction *contraction, int side
         access.offset += coordinate->offset * whole.strides[axis];
         for (int term = 0; term < 2; term++)
             if (contraction->extents[coordinate->index[term]] > 1)
-                access.strides[coordinate->index[term]] += coordinate->step[term] * whole.strides[axis];
+                access.strides[coordinate->index[term]] +=
+                    coordinate->step[term] * whole.strides[axis];
     }
     return access;
 }
@@ -281,7 +288,8 @@ static void lower_contract(const struct block *block, ir_value node, struct buff
     enum dtype dtype = node->type.dtype;
     int value = factors[0];
     if (kernel_points(kernel, kernel->reduced) > 1)
-        value = apply(&draft, CODE_REDUCE, count == 2 ? OP_CONTRACT : OP_SUM, dtype, factors, count);
+        value =
+            apply(&draft, CODE_REDUCE, count == 2 ? OP_CONTRACT : OP_SUM, dtype, factors, count);
     else if (count == 2)
         value = apply(&draft, CODE_COMPUTE, OP_MUL, dtype, factors, count);
     finish(&draft, result, written, value);
@@ -291,7 +299,8 @@ static void lower_cumsum(const struct block *block, ir_value node, struct buffer
     struct draft draft = begin(block, &node->type, node->origin);
     draft.kernel.form = FORM_SEQUENTIAL;
     draft.kernel.reduced = 1U << node->attributes.axis;
-    struct access access = reversed(&node->type, node->attributes.reverse ? draft.kernel.reduced : 0);
+    struct access access =
+        reversed(&node->type, node->attributes.reverse ? draft.kernel.reduced : 0);
     int term = load(&draft, node->operands[0], access);
     finish(&draft, result, access, apply(&draft, CODE_PREFIX, OP_SUM, node->type.dtype, &term, 1));
 }
@@ -301,7 +310,8 @@ static void lower_scatter(const struct block *block, ir_value node, struct buffe
     fill_all(block, result, (union scalar){0});
     struct draft draft = begin(block, &rows->type, node->origin);
     draft.kernel.form = FORM_SEQUENTIAL;
-    draft.kernel.reduced = all_axes(node->operands[1]->type.rank) & ~all_axes(node->attributes.axis);
+    draft.kernel.reduced =
+        all_axes(node->operands[1]->type.rank) & ~all_axes(node->attributes.axis);
     int row = load(&draft, rows, dense(&rows->type));
     finish_with(&draft, indirect(&draft, CODE_ACCUMULATE, result, &node->type, node), row);
 }
@@ -312,6 +322,7 @@ struct buffer *lower_node(const struct block *block, ir_value node) {
         return block->buffers[node->operands[0]->id];
     struct buffer *result = plan_buffer(block->plan, &node->type, node->origin);
     if (!result || !result->bytes) return result;
+    result->value = node;
 
     switch (node->op) {
     case OP_LITERAL:
