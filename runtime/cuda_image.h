@@ -1,0 +1,77 @@
+/* A step compiled for CUDA, as one run of bytes with no pointers in it. This is ABI: objects built
+ * today hold it for good. Every field is eight bytes wide, and an offset counts bytes from the
+ * start of the image. */
+#ifndef TAUT_RUNTIME_CUDA_IMAGE_H
+#define TAUT_RUNTIME_CUDA_IMAGE_H
+
+#include <stdint.h>
+
+enum {
+    CUDA_IMAGE_VERSION = 1,
+    CUDA_MAX_LOOPS = 64,       /* around one launch */
+    CUDA_MAX_ARGUMENTS = 4095, /* 32,764 bytes of parameters */
+    CUDA_SLOT_ALIGNMENT = 256, /* of each port, the arena and the constants */
+};
+
+struct cuda_array {
+    int64_t offset, count;
+};
+
+struct cuda_image {
+    int64_t version;
+    int64_t tf32;
+    struct cuda_array binaries;  /* of int64_t: the offset of each struct cuda_binary */
+    struct cuda_array commands;  /* of struct cuda_command */
+    struct cuda_array constants; /* of bytes, copied to the device once */
+};
+
+/* Its bytes follow at once, and end with a zero. */
+struct cuda_binary {
+    int64_t arch; /* 90 for sm_90 */
+    int64_t is_ptx;
+    int64_t bytes;
+    int64_t source_distance; /* how far before this struct the text that it was built from starts */
+};
+
+enum { CUDA_BASE_ARENA = -1, CUDA_BASE_CONSTANTS = -2 };
+
+/* The address `offset` bytes past `base`, moved on by the index of each loop around it. */
+struct cuda_argument {
+    int64_t base; /* a port's number, or one of the above */
+    int64_t offset;
+    struct cuda_array strides; /* of int64_t: bytes for each trip, outermost loop first */
+};
+
+enum cuda_command_kind { CUDA_LAUNCH, CUDA_GEMM, CUDA_LOOP };
+
+struct cuda_launch {
+    int64_t name; /* the offset of a string */
+    int64_t blocks, threads;
+};
+
+enum { GEMM_A, GEMM_B, GEMM_C, GEMM_WORKSPACE, GEMM_ARGUMENTS };
+
+/* Column-major, as cuBLAS takes it. The arrays and the arguments are in the order above. */
+struct cuda_gemm {
+    int64_t dtype;
+    int64_t m, n, k, batch;
+    int64_t transposed[2], leading[3], batch_strides[3];
+    int64_t workspace_bytes;
+};
+
+struct cuda_loop {
+    int64_t trips, reverse;
+    struct cuda_array body; /* of struct cuda_command */
+};
+
+struct cuda_command {
+    int64_t kind;
+    int64_t detail;              /* the offset of the struct that goes with the kind */
+    struct cuda_array arguments; /* of struct cuda_argument */
+};
+
+static inline const void *cuda_image_at(const struct cuda_image *image, int64_t offset) {
+    return (const char *)image + offset;
+}
+
+#endif

@@ -1,0 +1,126 @@
+/* The CUDA driver and cuBLAS, loaded on first use, so that building needs no toolkit. The names are
+ * the versioned ones: the bare names resolve too, but to older ABIs. A test compares every name,
+ * signature and constant here with the toolkit's headers. */
+#ifndef TAUT_RUNTIME_CUDA_LIBRARY_H
+#define TAUT_RUNTIME_CUDA_LIBRARY_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+typedef unsigned cuda_status;
+typedef unsigned long long cuda_address;
+typedef struct CUctx_st *cuda_primary;
+typedef struct CUstream_st *cuda_stream;
+typedef struct CUmod_st *cuda_module;
+typedef struct CUfunc_st *cuda_function;
+typedef struct CUgraph_st *cuda_graph;
+typedef struct CUgraphExec_st *cuda_replay;
+typedef struct cublasContext *blas_handle;
+
+/* ROW(ours, the toolkit's, value) */
+#define CUDA_CONSTANTS(ROW)                                                                        \
+    ROW(STATUS_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE, 1)                                         \
+    ROW(STATUS_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                                         \
+    ROW(STATUS_STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY, 34)                                          \
+    ROW(STATUS_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                               \
+    ROW(ATTRIBUTE_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                         \
+    ROW(ATTRIBUTE_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                         \
+    ROW(POINTER_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                  \
+    ROW(MEMORY_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                               \
+    ROW(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                            \
+    ROW(CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                              \
+    ROW(BLAS_PLAIN, CUBLAS_OP_N, 0)                                                                \
+    ROW(BLAS_TRANSPOSED, CUBLAS_OP_T, 1)                                                           \
+    ROW(BLAS_DEFAULT_MATH, CUBLAS_DEFAULT_MATH, 0)                                                 \
+    ROW(BLAS_TF32_MATH, CUBLAS_TF32_TENSOR_OP_MATH, 3)
+
+#define CUDA_ENUMERATOR(ours, theirs, value) ours = (value),
+enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
+#undef CUDA_ENUMERATOR
+
+/* ROW(field, symbol, parameters...). Each returns a status, which is 0 for success. */
+/* clang-format off */
+#define DRIVER_FUNCTIONS(ROW)                                                                      \
+    ROW(version, cuDriverGetVersion, int *)                                                        \
+    ROW(start, cuInit, unsigned)                                                                   \
+    ROW(error_name, cuGetErrorName, cuda_status, const char **)                                    \
+    ROW(error_text, cuGetErrorString, cuda_status, const char **)                                  \
+    ROW(get_device, cuDeviceGet, int *, int)                                                       \
+    ROW(get_attribute, cuDeviceGetAttribute, int *, unsigned, int)                                 \
+    ROW(retain_primary, cuDevicePrimaryCtxRetain, cuda_primary *, int)                             \
+    ROW(release_primary, cuDevicePrimaryCtxRelease_v2, int)                                        \
+    ROW(push_context, cuCtxPushCurrent_v2, cuda_primary)                                           \
+    ROW(pop_context, cuCtxPopCurrent_v2, cuda_primary *)                                           \
+    ROW(memory_info, cuMemGetInfo_v2, size_t *, size_t *)                                          \
+    ROW(allocate, cuMemAlloc_v2, cuda_address *, size_t)                                           \
+    ROW(release, cuMemFree_v2, cuda_address)                                                       \
+    ROW(allocate_pinned, cuMemAllocHost_v2, void **, size_t)                                       \
+    ROW(release_pinned, cuMemFreeHost, void *)                                                     \
+    ROW(pointer_attribute, cuPointerGetAttribute, void *, unsigned, cuda_address)                  \
+    ROW(upload, cuMemcpyHtoDAsync_v2, cuda_address, const void *, size_t, cuda_stream)             \
+    ROW(download, cuMemcpyDtoHAsync_v2, void *, cuda_address, size_t, cuda_stream)                 \
+    ROW(copy, cuMemcpyDtoDAsync_v2, cuda_address, cuda_address, size_t, cuda_stream)               \
+    ROW(fill, cuMemsetD8Async, cuda_address, unsigned char, size_t, cuda_stream)                   \
+    ROW(create_stream, cuStreamCreate, cuda_stream *, unsigned)                                    \
+    ROW(destroy_stream, cuStreamDestroy_v2, cuda_stream)                                           \
+    ROW(synchronize, cuStreamSynchronize, cuda_stream)                                             \
+    ROW(load_module, cuModuleLoadData, cuda_module *, const void *)                                \
+    ROW(unload_module, cuModuleUnload, cuda_module)                                                \
+    ROW(get_function, cuModuleGetFunction, cuda_function *, cuda_module, const char *)             \
+    ROW(launch, cuLaunchKernel, cuda_function, unsigned, unsigned, unsigned, unsigned, unsigned,   \
+        unsigned, unsigned, cuda_stream, void **, void **)                                         \
+    ROW(begin_capture, cuStreamBeginCapture_v2, cuda_stream, unsigned)                             \
+    ROW(end_capture, cuStreamEndCapture, cuda_stream, cuda_graph *)                                \
+    ROW(destroy_graph, cuGraphDestroy, cuda_graph)                                                 \
+    ROW(instantiate, cuGraphInstantiateWithFlags, cuda_replay *, cuda_graph, unsigned long long)   \
+    ROW(upload_replay, cuGraphUpload, cuda_replay, cuda_stream)                                    \
+    ROW(replay, cuGraphLaunch, cuda_replay, cuda_stream)                                           \
+    ROW(destroy_replay, cuGraphExecDestroy, cuda_replay)
+
+#define GEMM_PARAMETERS(T)                                                                         \
+    blas_handle, unsigned, unsigned, int, int, int, const T *, const T *, int, long long,          \
+    const T *, int, long long, const T *, T *, int, long long, int
+
+#define BLAS_FUNCTIONS(ROW)                                                                        \
+    ROW(create, cublasCreate_v2, blas_handle *)                                                    \
+    ROW(destroy, cublasDestroy_v2, blas_handle)                                                    \
+    ROW(set_stream, cublasSetStream_v2, blas_handle, cuda_stream)                                  \
+    ROW(set_workspace, cublasSetWorkspace_v2, blas_handle, void *, size_t)                         \
+    ROW(set_math, cublasSetMathMode, blas_handle, unsigned)                                        \
+    ROW(multiply_f32, cublasSgemmStridedBatched, GEMM_PARAMETERS(float))                           \
+    ROW(multiply_f64, cublasDgemmStridedBatched, GEMM_PARAMETERS(double))
+/* clang-format on */
+
+#define LIBRARY_FIELD(field, symbol, ...) cuda_status (*field)(__VA_ARGS__);
+#define LIBRARY_SYMBOL(field, symbol, ...) #symbol,
+
+struct driver_api {
+    DRIVER_FUNCTIONS(LIBRARY_FIELD)
+};
+
+struct blas_api {
+    BLAS_FUNCTIONS(LIBRARY_FIELD)
+    const char *(*status_name)(cuda_status);
+};
+
+/* A library, and the symbols for a struct of function pointers, in order and then NULL. */
+struct library {
+    const char *name; /* for people */
+    const char *file;
+    const char *const *symbols;
+};
+
+/* Looks on the library path, then in the toolkit's usual place. NVIDIA's libraries keep threads and
+ * exit handlers, so one that has loaded is never unloaded. */
+bool load_library(const struct library *library, void *functions, struct error *error);
+
+/* Also starts the driver, and finds the first GPU and its architecture (90 for sm_90). */
+bool load_driver(struct driver_api *api, int *device, int *arch, struct error *error);
+bool load_blas(struct blas_api *api, struct error *error);
+
+/* True for success. Otherwise the error reads "CUDA failed to ACTION: the cause". */
+bool driver_succeeded(const struct driver_api *api, cuda_status status, const char *action,
+                      struct error *error);
+
+#endif
