@@ -1,0 +1,233 @@
+// What every generated kernel shares. It includes no header, because NVRTC has none.
+
+typedef float f32;
+typedef double f64;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+#define DEVICE __device__ __forceinline__
+
+constexpr int BLOCK = 256, WARP = 32;
+
+// Neighbouring elements that move in one access of up to 16 bytes, or two for four doubles.
+template <class T, int N = 4> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+    T at[N];
+};
+
+template <int N = 4, class T> DEVICE Pack<T, N> load_pack(const T *from) {
+    return *reinterpret_cast<const Pack<T, N> *>(from);
+}
+
+template <class T> DEVICE void store_pack(T *to, const Pack<T> &pack) {
+    *reinterpret_cast<Pack<T> *>(to) = pack;
+}
+
+// Arithmetic. Integers wrap, and nothing traps.
+
+DEVICE f32 add(f32 a, f32 b) { return a + b; }
+DEVICE f64 add(f64 a, f64 b) { return a + b; }
+template <class T> DEVICE T add(T a, T b) { return T(u64(a) + u64(b)); }
+
+// The only fused multiply-adds: any others would let a recomputed value round differently.
+DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return fma(a, b, c); }
+DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+template <class T> DEVICE T multiply_add(T a, T b, T c) { return T(u64(a) * u64(b) + u64(c)); }
+
+template <class T> DEVICE bool is_minus_one(T x) { return T(-1) < T(0) && x == T(-1); }
+
+template <class T> DEVICE T divide(T a, T b) {
+    return b == 0 ? T(0) : is_minus_one(b) ? T(0 - u64(a)) : T(a / b);
+}
+
+template <class T> DEVICE T modulo(T a, T b) {
+    return b == 0 ? a : is_minus_one(b) ? T(0) : T(a % b);
+}
+
+template <class T> DEVICE T maximum(T a, T b) { return a >= b || a != a ? a : b; }
+template <class T> DEVICE T minimum(T a, T b) { return a <= b || a != a ? a : b; }
+template <class T> DEVICE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
+
+DEVICE bool complement(bool x) { return !x; }
+template <class T> DEVICE T complement(T x) { return T(~x); }
+
+template <class T> DEVICE T shift_left(T x, T count) {
+    return T(u64(x) << (count & (8 * sizeof(T) - 1)));
+}
+
+template <class T> DEVICE T shift_right(T x, T count) {
+    return T((u64(x) & ~0ull >> (64 - 8 * sizeof(T))) >> (count & (8 * sizeof(T) - 1)));
+}
+
+template <class T, class F> DEVICE T saturate_to(F x, T lowest, T highest) {
+    return x != x ? T(0) : x <= F(lowest) ? lowest : x >= F(highest) ? highest : T(x);
+}
+
+template <class Index, class T> DEVICE Index clamp_index(T index, Index limit) {
+    return index < T(0) ? 0 : u64(index) < u64(limit) ? Index(index) : limit - 1;
+}
+
+template <class T> DEVICE T sigmoid(T x) {
+    const T small = exp(-fabs(x));
+    return (x >= 0 ? T(1) : small) / (1 + small);
+}
+
+template <class T> DEVICE T softplus(T x) { return maximum(x, T(0)) + log1p(exp(-fabs(x))); }
+
+DEVICE u32 rotate_left(u32 x, int count) { return x << count | x >> (32 - count); }
+
+// Threefry-2x32-20.
+DEVICE u64 threefry(u64 key, u64 counter) {
+    const u32 keys[3] = {u32(key), u32(key >> 32), u32(key) ^ u32(key >> 32) ^ 0x1BD11BDAu};
+    u32 low = u32(counter) + keys[0], high = u32(counter >> 32) + keys[1];
+#pragma unroll
+    for (int round = 0; round < 20; round++) {
+        const u64 rotations = 0x18101D11061A0F0Dull; // one a byte: 13, 15, 26, 6, 17, 29, 16, 24
+        low += high;
+        high = rotate_left(high, rotations >> round % 8 * 8 & 31) ^ low;
+        if (round % 4 == 3) {
+            const int injection = round / 4 + 1;
+            low += keys[injection % 3];
+            high += keys[(injection + 1) % 3] + injection;
+        }
+    }
+    return u64(high) << 32 | low;
+}
+
+// Reductions. Each can take another of its kind, from a later lane or split.
+
+template <class T> DEVICE T from_later_thread(T value, int distance) {
+    return T(__shfl_down_sync(0xFFFFFFFFu, +value, distance));
+}
+
+template <class T> struct Sum {
+    T value;
+    DEVICE void take(T x) { value = add(value, x); }
+    DEVICE void take(T a, T b) { value = multiply_add(a, b, value); }
+    DEVICE void merge(Sum other) { take(other.value); }
+    DEVICE Sum later(int distance) const { return {from_later_thread(value, distance)}; }
+};
+
+template <class T> struct Max {
+    T value;
+    DEVICE void take(T x) { value = maximum(value, x); }
+    DEVICE void merge(Max other) { take(other.value); }
+    DEVICE Max later(int distance) const { return {from_later_thread(value, distance)}; }
+};
+
+template <class T> struct Min {
+    T value;
+    DEVICE void take(T x) { value = minimum(value, x); }
+    DEVICE void merge(Min other) { take(other.value); }
+    DEVICE Min later(int distance) const { return {from_later_thread(value, distance)}; }
+};
+
+// Its value is the position of the first NaN, or else of the first maximum.
+template <class T, class Position> struct ArgMax {
+    T best;
+    Position value;
+    DEVICE void take(T x, Position at) {
+        const bool tie = x == best || (x != x && best != best);
+        if (tie ? at < value : x > best || x != x) best = x, value = at;
+    }
+    DEVICE void merge(ArgMax other) { take(other.best, other.value); }
+    DEVICE ArgMax later(int distance) const {
+        return {from_later_thread(best, distance), from_later_thread(value, distance)};
+    }
+};
+
+// Merges LANES threads, STRIDE apart, into the first of them: by shuffles within a warp, then
+// through shared memory. The whole block must call it.
+template <int LANES, int STRIDE, class Reduction>
+DEVICE void combine(Reduction &mine, u8 *shared = nullptr) {
+    constexpr int SPAN = LANES * STRIDE, STEP = STRIDE < WARP ? WARP : STRIDE;
+#pragma unroll
+    for (int distance = STRIDE; distance < SPAN && distance < WARP; distance *= 2)
+        mine.merge(mine.later(distance));
+    if constexpr (SPAN > STEP) {
+        Reduction *all = reinterpret_cast<Reduction *>(shared);
+        all[threadIdx.x] = mine;
+        __syncthreads();
+        if (threadIdx.x % SPAN < STRIDE) {
+#pragma unroll
+            for (int other = STEP; other < SPAN; other += STEP)
+                mine.merge(all[threadIdx.x + other]);
+        }
+        __syncthreads();
+    }
+}
+
+// Tiled products.
+
+constexpr int DEPTH = 16;
+
+// One operand's SIDE x DEPTH slab on its way to shared memory. Neighbouring threads read whichever
+// way the operand is contiguous. The padding spreads a slab that is written across banks.
+template <class T, int SIDE, bool ALONG_DEPTH> struct Slab {
+    static constexpr int PITCH = SIDE + 4, EACH = SIDE * DEPTH / BLOCK;
+    T held[EACH];
+
+    static DEVICE u32 side_of(u32 element) {
+        return ALONG_DEPTH ? element / DEPTH : element % SIDE;
+    }
+    static DEVICE u32 depth_of(u32 element) {
+        return ALONG_DEPTH ? element % DEPTH : element / SIDE;
+    }
+
+    template <class Index, class Load> DEVICE void fetch(Index begin, Index end, Load load) {
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            const u32 element = threadIdx.x + i * BLOCK;
+            const Index k = begin + depth_of(element);
+            held[i] = k < end ? load(side_of(element), k) : T(0);
+        }
+    }
+
+    DEVICE void share(T *slab) const {
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            const u32 element = threadIdx.x + i * BLOCK;
+            slab[depth_of(element) * PITCH + side_of(element)] = held[i];
+        }
+    }
+};
+
+// Leaves in `tile`, row-major, the sums over k in [begin, end) of left(row, k) * right(column, k).
+// The threads form a square of 16, and fetch the next slabs while they multiply these.
+template <class Left, class Right, class T, class Index, class LoadLeft, class LoadRight>
+DEVICE void multiply_tile(T *tile, Index begin, Index end, LoadLeft left, LoadRight right) {
+    constexpr int ROWS = Left::EACH, COLUMNS = Right::EACH;
+    const u32 row = threadIdx.x / 16 * ROWS, column = threadIdx.x % 16 * COLUMNS;
+    T *lefts = tile, *rights = tile + DEPTH * Left::PITCH;
+    T sums[ROWS][COLUMNS] = {};
+    Left next_left;
+    Right next_right;
+    next_left.fetch(begin, end, left);
+    next_right.fetch(begin, end, right);
+#pragma unroll 1
+    for (; begin < end; begin += DEPTH) {
+        next_left.share(lefts);
+        next_right.share(rights);
+        __syncthreads();
+        next_left.fetch(Index(begin + DEPTH), end, left);
+        next_right.fetch(Index(begin + DEPTH), end, right);
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) {
+            const Pack<T, ROWS> a = load_pack<ROWS>(lefts + k * Left::PITCH + row);
+            const Pack<T, COLUMNS> b = load_pack<COLUMNS>(rights + k * Right::PITCH + column);
+#pragma unroll
+            for (int i = 0; i < ROWS * COLUMNS; i++) {
+                T &sum = sums[i / COLUMNS][i % COLUMNS];
+                sum = multiply_add(a.at[i / COLUMNS], b.at[i % COLUMNS], sum);
+            }
+        }
+        __syncthreads();
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        tile[(row + i / COLUMNS) * 16 * COLUMNS + column + i % COLUMNS] =
+            sums[i / COLUMNS][i % COLUMNS];
+    __syncthreads();
+}
