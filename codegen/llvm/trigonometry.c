@@ -228,6 +228,9 @@ LLVMValueRef real_atan(const struct reals *reals, LLVMValueRef x) {
     LLVMValueRef slope = divide(reals, real_at_most(reals, size, 1), real_at_least(reals, size, 1));
     LLVMValueRef square = multiply(reals, slope, slope), cube = multiply(reals, square, slope);
     LLVMValueRef angle = multiply_add(reals, POLYNOMIAL(reals, atan, square), cube, slope);
-    angle = choose(reals, steep, subtract(reals, real_constant(reals, M_PI_2), angle), angle);
+    double rounded_off = by_precision(reals, M_PI_2 - (float)M_PI_2, 0x1.1a62633145c07p-54);
+    LLVMValueRef complement =
+        plus(reals, subtract(reals, real_constant(reals, rounded_off), angle), M_PI_2);
+    angle = choose(reals, steep, complement, angle);
     return real_copy_sign(reals, angle, x);
 }
