@@ -23,6 +23,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/libraries.cmake)
+include(codegen/cuda/prelude.cmake)
 
 set(folders cli)
 if(TAUT_BUILD_EXAMPLES)

@@ -20,4 +20,9 @@ taut_program *compile_module(const struct module *module, const struct settings 
 bool compile_object(const struct module *const *modules, const char *const *names, int count,
                     const struct settings *settings, const char *path, struct error *error);
 
+/* A public call on a graph, which may be NULL, starts with the first of these and ends with the
+ * second. The module is NULL if the graph has an error. */
+const struct module *begin_graph_call(taut_graph *graph);
+taut_status graph_call_status(taut_graph *graph);
+
 #endif

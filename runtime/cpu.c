@@ -79,7 +79,6 @@ static bool cpu_run(void *handle, int index, struct error *error) {
     (void)error;
     const struct cpu_runner *runner = handle;
     const struct job *job = &runner->jobs[index];
-    if (job->entry->poisons_arena) memset(runner->arena, 0xff, job->entry->scratch_bytes);
     struct float_mode host = enter_default_float_mode();
     job->entry->code(job->addresses, runner->arena, pool_fork, runner->pool);
     restore_float_mode(host);

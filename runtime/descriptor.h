@@ -28,8 +28,7 @@ struct entry_descriptor {
     const char *const *messages;
     int64_t scratch_bytes;
     int64_t threads;
-    int64_t poisons_arena; /* 1 if the arena is to be filled with ones, a NaN, before each step */
-    cpu_entry *code;       /* on the CPU */
+    cpu_entry *code; /* on the CPU */
     /* On any other device: its code and launches, in a versioned format of that device's own. The
      * image holds no pointers, and is aligned to 16 bytes. */
     const void *image;
@@ -43,8 +42,8 @@ struct program_descriptor {
     int64_t version;
     const char *device; /* "cpu" or "cuda" */
     const struct entry_descriptor *step;
-    /* Port 0 is the seed, a u64 input. The rest are the state that does not start as zeros. NULL if
-     * there is none. */
+    /* Port 0 is the seed, a u64 input. Then comes the state that does not start as zeros, and any
+     * reports. NULL if all the state starts as zeros. */
     const struct entry_descriptor *start;
     cpu_probe *probe; /* may be NULL */
     const char *cpu;  /* the name of the CPU that the probe stands for */

@@ -18,6 +18,7 @@ struct job {
     const struct entry_descriptor *entry;
     void **addresses;
     bool *on_device;
+    int reports[3]; /* the guard, finite and fault ports, or -1 */
 };
 
 /* A function that can fail returns false or NULL, and says why in `error`. */

@@ -3,45 +3,18 @@
 #include "runtime/executor.h"
 
 #include "base/role.h"
-
-#include <stdio.h>
-#include <string.h>
+#include "runtime/job.h"
 
 enum binding { UNBOUND, UNCHECKED, CHECKED };
 
 struct bindings {
     enum binding *ports;
     bool all_checked;
-    int reports[3]; /* the ports for report_roles, or -1 */
-};
-
-/* The ports through which a step says what went wrong, the gravest first. */
-static const struct {
-    enum role role;
-    taut_status status;
-} report_roles[] = {
-    {ROLE_GUARD, TAUT_BAD_INDEX},
-    {ROLE_FAULT, TAUT_BAD_COMPUTED_INDEX},
-    {ROLE_FINITE, TAUT_NOT_FINITE},
 };
 
 static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
     uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
     return a_bytes && b_bytes && (x < y ? y - x < a_bytes : x - y < b_bytes);
-}
-
-static bool make_bindings(struct arena *arena, const struct job *job, struct bindings *bindings) {
-    const struct entry_descriptor *entry = job->entry;
-    if (!(bindings->ports = ARENA_ARRAY(arena, enum binding, entry->port_count))) return false;
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++) {
-        bindings->reports[kind] = -1;
-        for (int i = 0; i < entry->port_count; i++) {
-            if (entry->ports[i].role != report_roles[kind].role) continue;
-            bindings->reports[kind] = i;
-            job->addresses[i] = arena_allocate(arena, 1, entry->ports[i].bytes);
-        }
-    }
-    return !arena_failed(arena);
 }
 
 static bool make_jobs(taut_executor *executor) {
@@ -53,9 +26,8 @@ static bool make_jobs(taut_executor *executor) {
     for (int i = 0; i < store->programs.count; i++) {
         const struct entry_descriptor *step = store->programs.items[i]->descriptor->step;
         executor->arena_bytes = MAX(executor->arena_bytes, step->scratch_bytes);
-        if (!store_make_job(arena, store, step, &executor->jobs[i]) ||
-            !make_bindings(arena, &executor->jobs[i], &executor->bindings[i]))
-            return false;
+        executor->bindings[i].ports = ARENA_ARRAY(arena, enum binding, step->port_count);
+        if (!make_job(arena, step, &store->state, &executor->jobs[i])) return false;
     }
     return true;
 }
@@ -236,36 +208,9 @@ static bool check_bindings(taut_executor *executor, const taut_program *program,
     return bindings->all_checked = true;
 }
 
-/* Fills the marks in the message that a report names with the rest of that report. */
-static void fail_as_reported(struct error *error, const struct job *job, int port) {
-    const int64_t *report = job->addresses[port];
-    const int64_t *end = report + job->entry->ports[port].bytes / sizeof *report;
-    bool known = report[0] >= 1 && report[0] <= job->entry->message_count;
-    const char *rest = known ? job->entry->messages[report[0] - 1] : "the step failed";
-    char text[ERROR_CAPACITY];
-    size_t used = 0;
-    for (const char *mark; ++report < end && used < sizeof text && (mark = strstr(rest, "{}"));
-         rest = mark + 2)
-        used += snprintf(text + used, sizeof text - used, "%.*s%lld", (int)(mark - rest), rest,
-                         (long long)*report);
-    fail(error, "%.*s%s", (int)MIN(used, sizeof text - 1), used ? text : "", rest);
-}
-
 taut_status taut_run(taut_executor *executor, const taut_program *program) {
     int index = begin_call(executor) ? find_job(executor, program) : -1;
     if (index < 0 || !check_bindings(executor, program, index)) return call_status(executor);
-    const struct job *job = &executor->jobs[index];
-    const int *reports = executor->bindings[index].reports;
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++)
-        if (reports[kind] >= 0) *(int64_t *)job->addresses[reports[kind]] = 0;
-
-    if (!executor->store->driver->run(executor->runner, index, &executor->handle.error))
-        return call_status(executor);
-
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++) {
-        if (reports[kind] < 0 || !*(int64_t *)job->addresses[reports[kind]]) continue;
-        fail_as_reported(&executor->handle.error, job, reports[kind]);
-        return report_roles[kind].status;
-    }
-    return TAUT_OK;
+    return run_job(executor->store->driver, executor->runner, executor->jobs, index,
+                   &executor->handle.error);
 }

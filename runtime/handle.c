@@ -65,3 +65,9 @@ bool copy_error(struct error *to, const struct error *from) {
     if (!to->failed) *to = *from;
     return false;
 }
+
+void prefix_error(struct error *error, const char *place) {
+    struct error cause = *error;
+    error->failed = false;
+    fail(error, "%s: %s", place, cause.message);
+}

@@ -1,14 +1,13 @@
 #include "runtime/store.h"
 
 #include "base/role.h"
+#include "runtime/job.h"
 
 #include <string.h>
 
 _Static_assert(TAUT_ALIGNMENT == STATE_ALIGNMENT, "hosts and objects agree on alignment");
 
-static const struct device_driver *const drivers[] = {
-    &cpu_driver,
-};
+static const struct device_driver *const drivers[] = {&cpu_driver, &cuda_driver};
 
 bool store_add_program(taut_store *store, taut_program *program) {
     struct arena *arena = &store->handle.arena;
@@ -72,19 +71,6 @@ bool store_place(taut_store *store, void *memory, size_t bytes) {
     return true;
 }
 
-bool store_make_job(struct arena *arena, const taut_store *store,
-                    const struct entry_descriptor *entry, struct job *job) {
-    *job = (struct job){entry, ARENA_ARRAY(arena, void *, entry->port_count),
-                        ARENA_ARRAY(arena, bool, entry->port_count)};
-    if (!job->addresses || !job->on_device) return false;
-    for (int i = 0; i < entry->port_count; i++) {
-        if (entry->ports[i].role != ROLE_STATE) continue;
-        job->addresses[i] = tensor_named(&store->state, entry->ports[i].name)->data;
-        job->on_device[i] = true;
-    }
-    return true;
-}
-
 /* The initialiser has an arena and a runner of its own, which last only this long. */
 static bool run_start(taut_store *store, const struct entry_descriptor *start, uint64_t seed) {
     const struct device_driver *driver = store->driver;
@@ -92,11 +78,11 @@ static bool run_start(taut_store *store, const struct entry_descriptor *start, u
     struct arena arena = {.error = error};
     struct job job;
     void *scratch = NULL, *runner = NULL;
-    if (store_make_job(&arena, store, start, &job) &&
+    if (make_job(&arena, start, &store->state, &job) &&
         (scratch = driver->allocate(store->context, MAX(start->scratch_bytes, 1), error)) &&
         (runner = driver->prepare(store->context, &job, 1, scratch, error))) {
         job.addresses[0] = &seed;
-        driver->run(runner, 0, error);
+        run_job(driver, runner, &job, 0, error);
     }
     if (runner) driver->finish(runner);
     if (scratch) driver->release(store->context, scratch);

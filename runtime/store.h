@@ -26,10 +26,6 @@ bool store_place(taut_store *store, void *memory, size_t bytes);
 /* Gives all the state its first value. */
 bool store_initialise(taut_store *store, uint64_t seed);
 
-/* Sets up a job with its state in place and nothing else bound. */
-bool store_make_job(struct arena *arena, const taut_store *store,
-                    const struct entry_descriptor *entry, struct job *job);
-
 /* Fails unless memory that the host gave for `what` is aligned and large enough. */
 bool check_host_memory(struct error *error, const char *what, const void *memory, size_t bytes,
                        int64_t needed);

@@ -20,6 +20,7 @@ TAUT_API void taut_options_free(taut_options *options);
  *   tf32          true lets CUDA round the operands of f32 products to TF32
  *   check-finite  true stops a step at its first NaN, and says where it was made
  *   no-reuse      true gives each temporary bytes of its own, to tell planning faults from others
+ *   keep-rounding true meets a budget only in ways that change no bit of a result
  *   verify        true checks the IR after every pass
  */
 TAUT_API taut_status taut_options_set(taut_options *options, const char *name, const char *value);

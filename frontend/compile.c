@@ -1,0 +1,55 @@
+/* Compiling to a program in memory. All that the passes made is freed before it is returned. */
+#include "frontend/compile.h"
+
+#include "frontend/compile_cpu.h"
+#include "frontend/trace.h"
+#include "runtime/float_mode.h"
+
+static bool build_program(struct arena *work, const struct module *module,
+                          const struct settings *settings, taut_program *program) {
+    struct planned_program planned;
+    if (!plan_program(work, &program->handle.arena, module, settings, &planned)) return false;
+    if (settings->target.device == DEVICE_CPU && !load_cpu_code(work, settings, &planned, program))
+        return false;
+    return program_open(program, planned.descriptor) ||
+           copy_error(work->error, &program->handle.error);
+}
+
+taut_program *compile_module(const struct module *module, const struct settings *settings,
+                             struct error *error) {
+    taut_program *program = handle_new(sizeof *program);
+    struct arena work = {.error = error};
+    /* Constants are folded with the host's own arithmetic. */
+    struct float_mode host = enter_default_float_mode();
+    bool built =
+        program ? build_program(&work, module, settings, program) : fail_out_of_memory(error);
+    restore_float_mode(host);
+    arena_release(&work);
+    if (built) return program;
+    taut_program_free(program);
+    return NULL;
+}
+
+const struct module *begin_graph_call(taut_graph *graph) {
+    if (!graph) return NULL;
+    *trace_host_error(graph) = (struct error){0};
+    return traced_module(graph);
+}
+
+taut_status graph_call_status(taut_graph *graph) {
+    if (!graph) return TAUT_OUT_OF_MEMORY;
+    const struct error *own = trace_arena(graph)->error;
+    return error_status(own->failed ? own : trace_host_error(graph));
+}
+
+taut_program *taut_compile(taut_graph *graph, const taut_options *options) {
+    const struct module *module = begin_graph_call(graph);
+    if (!module) return NULL;
+    struct arena arena = {.error = trace_host_error(graph)};
+    struct settings settings;
+    taut_program *program = resolve_options(&arena, options, &settings)
+                                ? compile_module(module, &settings, arena.error)
+                                : NULL;
+    arena_release(&arena);
+    return program;
+}

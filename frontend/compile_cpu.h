@@ -1,0 +1,15 @@
+/* The parts of compiling that need LLVM. In a build without it, each fails and says so. */
+#ifndef TAUT_FRONTEND_COMPILE_CPU_H
+#define TAUT_FRONTEND_COMPILE_CPU_H
+
+#include "frontend/compile_plan.h"
+#include "runtime/program.h"
+
+/* Describes the CPU; see describe_cpu. */
+bool describe_host(struct arena *arena, struct target *target, const char *triple, const char *cpu);
+
+/* Generates the code, loads it for as long as `program` lives, and completes the descriptor. */
+bool load_cpu_code(struct arena *arena, const struct settings *settings,
+                   const struct planned_program *planned, taut_program *program);
+
+#endif

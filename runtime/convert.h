@@ -1,0 +1,11 @@
+/* Changing the element type of stored data, without ever changing a value by more than rounding. */
+#ifndef TAUT_RUNTIME_CONVERT_H
+#define TAUT_RUNTIME_CONVERT_H
+
+#include "runtime/tensor.h"
+
+/* Writes the tensor's elements to `data` as `dtype`. It may have written some when it fails. */
+bool convert_tensor(const struct taut_tensor *tensor, taut_dtype dtype, void *data,
+                    struct error *error);
+
+#endif
