@@ -1,0 +1,29 @@
+/* The part of a graph that lies between some variables and some values. Finding it takes time in
+ * proportion to the part, not to the graph, which may go on growing. */
+#ifndef TAUT_PASSES_DERIVATIVE_REGION_H
+#define TAUT_PASSES_DERIVATIVE_REGION_H
+
+#include "passes/flow.h"
+#include "passes/value_list.h"
+
+struct region {
+    value_list nodes; /* operands first */
+    struct table positions;
+};
+
+/* The variables, and the nodes after the first of them that the values need along the edges that
+ * the filter accepts. The values are in it too. False once the arena has failed. */
+bool region_between(struct arena *arena, struct region *region, value_list variables,
+                    value_list values, flow_filter *follows);
+/* The node's position in `nodes`. For one outside, it is `nodes.count`, so that a side table with
+ * one spare entry needs no test. */
+int region_position(const struct region *region, ir_value node);
+
+/* For a table whose items are structs that start with a node. Adding gives a zeroed item. */
+void *table_find_node(const struct table *table, ir_value node);
+void *table_add_node(struct arena *arena, struct table *table, ir_value node, size_t size);
+
+/* Gives the nodes built from now on the origin of a derivative of `node`. */
+void derive_from(struct graph *graph, ir_value node);
+
+#endif

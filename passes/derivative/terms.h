@@ -1,0 +1,34 @@
+/* The arithmetic that derivative rules are written in. It builds each term in one canonical and
+ * cheap form, so that equal terms are shared as they are made and growth stays polynomial in the
+ * order. Work on broadcasts is done at their own small size. */
+#ifndef TAUT_PASSES_DERIVATIVE_TERMS_H
+#define TAUT_PASSES_DERIVATIVE_TERMS_H
+
+#include "ir/graph.h"
+
+/* A tangent or a cotangent. */
+struct derivative {
+    ir_value value; /* NULL for zero */
+    bool masked;    /* a `where` may have put zeros in it, which must survive any factor */
+};
+
+bool is_number(ir_value x, double number);
+/* The axes that `x` is plainly constant along. */
+axis_set uniform_axes(ir_value x);
+/* `x`, or zeros of that type if it is NULL. */
+ir_value or_zeros(struct graph *graph, ir_value x, const struct type *type);
+
+ir_value term_unary(struct graph *graph, enum op op, ir_value x);
+ir_value term_binary(struct graph *graph, enum op op, ir_value x, ir_value y);
+/* Either side may be NULL, for zero. */
+ir_value term_add(struct graph *graph, ir_value x, ir_value y);
+/* With `zero_wins`, zero times an infinity or a NaN is zero. */
+ir_value term_multiply(struct graph *graph, ir_value x, ir_value y, bool zero_wins);
+ir_value term_broadcast(struct graph *graph, ir_value x, const struct type *shape, axis_set added);
+/* Factors that are constant along the axes are applied after summing. */
+ir_value term_sum(struct graph *graph, ir_value x, axis_set axes);
+/* The sum of pads with zeros, or NULL for none. Those that lie side by side are concatenated. It
+ * reorders the list. */
+ir_value term_add_pads(struct graph *graph, value_list pads);
+
+#endif

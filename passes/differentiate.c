@@ -1,0 +1,195 @@
+/* Copies each graph in order, expanding a derivative when it comes to one. Whatever it depends on
+ * has been expanded by then, so nesting needs no special case. Markers and custom rules stay until
+ * the very end, because a later derivative must still obey them. */
+#include "passes/differentiate.h"
+
+#include "ir/build.h"
+#include "ir/rewrite.h"
+#include "passes/block.h"
+#include "passes/derivative/forward.h"
+#include "passes/derivative/region.h"
+#include "passes/derivative/reverse.h"
+#include "passes/derivative/strip.h"
+
+struct expansion {
+    struct graph *graph;
+    struct table variables; /* of struct variable */
+    struct mixed_partials mixed;
+    bool *has_custom; /* a custom rule has been met, so mixed partials may not commute */
+};
+
+/* A `var` of the new graph. */
+struct variable {
+    ir_value node;
+    int last_use; /* the last derivative that is taken by it, in the source */
+};
+
+static bool is_derivative(ir_value node) {
+    return node->op == OP_GRAD || node->op == OP_VJP || node->op == OP_JVP;
+}
+
+static int value_count(ir_value derivative) {
+    return derivative->op == OP_GRAD ? 1 : derivative->attributes.split[0];
+}
+
+static value_list variables_of(ir_value derivative, const ir_value *operands) {
+    bool grad = derivative->op == OP_GRAD;
+    int count = grad ? derivative->operand_count - 1 : derivative->attributes.split[1];
+    return list_of(operands + value_count(derivative), count);
+}
+
+/* A capture is no variable: the block may reach the same value in other ways. */
+static bool is_variable(ir_value block, ir_value node) {
+    if (node->op != OP_PARAMETER) return node->op == OP_VAR;
+    if (!block) return true;
+    if (block->op == OP_CUSTOM) return node->attributes.index < block->attributes.split[0];
+    return passing_of(block, node->attributes.index) != PASS_CAPTURE;
+}
+
+/* For each variable, the last derivative that is taken by it. It is 0 for other nodes. */
+static int *find_last_uses(struct arena *arena, const struct graph *source, ir_value block) {
+    int *last_uses = ARENA_ARRAY(arena, int, source->nodes.count);
+    for (int id = 0; last_uses && id < source->nodes.count; id++) {
+        ir_value node = source->nodes.items[id];
+        value_list variables = {0};
+        if (is_derivative(node)) variables = variables_of(node, node->operands);
+        for (int i = 0; i < variables.count; i++) {
+            last_uses[variables.items[i]->id] = id;
+            if (!is_variable(block, variables.items[i]))
+                fail_at(arena->error, node->origin,
+                        "%s: wrt value %d is not a variable; use an input, state, a slice or a "
+                        "carry of this block, or make one here with `var`",
+                        op_table[node->op].name, i + 1);
+        }
+    }
+    return last_uses;
+}
+
+/* Rebuilds the values without the `var`s that no derivative needs any more. Work that only those
+ * kept apart becomes shared, and so is differentiated once. */
+static bool drop_spent_variables(struct expansion *expansion, int now, value_list variables,
+                                 value_list values) {
+    struct graph *graph = expansion->graph;
+    struct region region;
+    if (!region_between(graph->arena, &region, variables, values, NULL)) return false;
+    ir_value *rebuilt = ARENA_ARRAY(graph->arena, ir_value, region.nodes.count + 1);
+    if (!rebuilt) return false;
+
+    for (int at = 0; at < region.nodes.count; at++) {
+        ir_value node = region.nodes.items[at];
+        ir_value *operands = ARENA_ARRAY(graph->arena, ir_value, node->operand_count);
+        if (!operands) return false;
+        bool changed = false;
+        for (int i = 0; i < node->operand_count; i++) {
+            ir_value other = rebuilt[region_position(&region, node->operands[i])];
+            operands[i] = other ? other : node->operands[i];
+            changed |= other != NULL;
+        }
+        const struct variable *variable = table_find_node(&expansion->variables, node);
+        if (variable && variable->last_use < now) rebuilt[at] = operands[0];
+        if (!variable && changed) rebuilt[at] = graph_clone(graph, node, operands);
+    }
+    for (int i = 0; i < values.count; i++) {
+        ir_value other = rebuilt[region_position(&region, values.items[i])];
+        if (other) values.items[i] = other;
+    }
+    return !arena_failed(graph->arena);
+}
+
+static ir_value *expand_reverse(struct graph *graph, ir_value node, value_list variables,
+                                value_list values) {
+    struct derivative *seeds = ARENA_ARRAY(graph->arena, struct derivative, values.count);
+    ir_value *results = ARENA_ARRAY(graph->arena, ir_value, variables.count);
+    if (!seeds || !results) return NULL;
+    for (int i = 0; i < values.count; i++)
+        seeds[i].value = node->op == OP_GRAD ? build_constant(graph, &values.items[i]->type, 1)
+                                             : variables.items[variables.count + i];
+    const struct derivative *cotangents = pull_back(graph, variables, values, seeds);
+    if (!cotangents) return NULL;
+    for (int i = 0; i < variables.count; i++) results[i] = cotangents[i].value;
+    return results;
+}
+
+/* The results of a grad, vjp or jvp, whose operands are given in the new graph. */
+static ir_value *expand_derivative(struct expansion *expansion, ir_value node, ir_value *operands) {
+    struct graph *graph = expansion->graph;
+    value_list values = list_of(operands, value_count(node));
+    value_list variables = variables_of(node, operands);
+    if (!drop_spent_variables(expansion, node->id, variables, values)) return NULL;
+
+    derive_from(graph, node);
+    const ir_value *tangents = variables.items + variables.count;
+    bool commutes = node->op == OP_JVP && !*expansion->has_custom &&
+                    begin_direction(&expansion->mixed, variables, tangents);
+    ir_value *results = node->op == OP_JVP ? push_forward(graph, variables, values, tangents,
+                                                          commutes ? &expansion->mixed : NULL)
+                                           : expand_reverse(graph, node, variables, values);
+    derive_from(graph, node);
+    for (int i = 0; results && i < tuple_size(node); i++) {
+        struct type type = tuple_type(node, i);
+        results[i] = or_zeros(graph, results[i], &type);
+    }
+    return results;
+}
+
+static ir_value expand_var(struct expansion *expansion, ir_value node, ir_value value,
+                           int last_use) {
+    if (!last_use) return value;
+    ir_value copy = graph_clone(expansion->graph, node, &value);
+    struct variable *variable =
+        table_add_node(expansion->graph->arena, &expansion->variables, copy, sizeof *variable);
+    if (variable) variable->last_use = last_use;
+    return copy;
+}
+
+/* A copy of the live nodes in which each `var` is just its value. */
+static struct graph *without_vars(struct arena *arena, const struct graph *source) {
+    struct graph *graph = graph_new(arena);
+    ir_value *map = rewrite_begin(graph, source);
+    const bool *live = graph_live_nodes(arena, source);
+    if (!map || !live) return NULL;
+    for (int id = 0; id < source->nodes.count; id++) {
+        ir_value node = source->nodes.items[id];
+        if (map[id] || !live[id]) continue;
+        map[id] = node->op == OP_VAR ? map[node->operands[0]->id] : graph_copy(graph, node, map);
+    }
+    return rewrite_end(graph, source, map);
+}
+
+/* The result has no derivative and no `var`, and all its bodies are new. */
+static struct graph *expand(struct arena *arena, const struct graph *source, ir_value block,
+                            bool *has_custom) {
+    struct expansion expansion = {graph_new(arena), {0}, {.arena = arena}, has_custom};
+    ir_value *map = rewrite_begin(expansion.graph, source);
+    const ir_value **derivatives = ARENA_ARRAY(arena, const ir_value *, source->nodes.count);
+    const int *last_uses = find_last_uses(arena, source, block);
+    if (!map || !derivatives || !last_uses) return NULL;
+
+    for (int id = 0; id < source->nodes.count; id++) {
+        struct node node = *source->nodes.items[id];
+        struct attributes *own = &node.attributes;
+        if (own->body) own->body = expand(arena, own->body, &node, has_custom);
+        if (own->otherwise) own->otherwise = expand(arena, own->otherwise, &node, has_custom);
+        *has_custom |= node.op == OP_CUSTOM;
+        ir_value *operands = map_operands(arena, &node, map);
+        if (!operands) return NULL;
+
+        if (is_derivative(&node))
+            derivatives[id] = expand_derivative(&expansion, &node, operands);
+        else if (node.op == OP_RESULT && derivatives[node.operands[0]->id])
+            map[id] = derivatives[node.operands[0]->id][own->index];
+        else if (node.op == OP_VAR)
+            map[id] = expand_var(&expansion, &node, operands[0], last_uses[id]);
+        else if (node.op != OP_PARAMETER)
+            map[id] = graph_clone(expansion.graph, &node, operands);
+    }
+    return rewrite_end(expansion.graph, source, map) ? without_vars(arena, expansion.graph) : NULL;
+}
+
+void differentiate(struct compilation *compilation) {
+    bool has_custom = false;
+    const struct graph *step =
+        expand(compilation->arena, compilation->module.step, NULL, &has_custom);
+    if (step) step = strip_markers(compilation->arena, step);
+    if (step) compilation->module.step = step;
+}
