@@ -172,3 +172,23 @@ bool interpret_graph(const struct graph *graph, const void *const *arguments, vo
     arena_release(&arena);
     return going;
 }
+
+bool interpret_module(const struct module *module, void *const *tensors, struct error *error) {
+    struct arena arena = {.error = error};
+    const void **arguments = ARENA_ARRAY(&arena, const void *, module->step->parameters.count);
+    void **results = ARENA_ARRAY(&arena, void *, module->step->results.count);
+    for (int i = 0; arguments && results && i < module->ports.count; i++) {
+        const struct port *port = &module->ports.items[i];
+        if (port->parameter != NO_POSITION) arguments[port->parameter] = tensors[i];
+        if (port->result != NO_POSITION)
+            results[port->result] = arena_allocate(&arena, (size_t)type_bytes(&port->type), 1);
+    }
+    bool finished = !error->failed && interpret_graph(module->step, arguments, results, error);
+    for (int i = 0; finished && i < module->ports.count; i++) {
+        const struct port *port = &module->ports.items[i];
+        if (port->result != NO_POSITION)
+            copy_tensor(tensors[i], results[port->result], &port->type);
+    }
+    arena_release(&arena);
+    return finished;
+}

@@ -7,7 +7,7 @@
 #ifndef TAUT_IR_INTERPRET_H
 #define TAUT_IR_INTERPRET_H
 
-#include "ir/graph.h"
+#include "ir/module.h"
 
 /* One element of an elementwise op. `from` is the type of the last operand, `to` the result's. */
 union scalar interpret_scalar(enum op op, enum dtype from, enum dtype to,
@@ -20,5 +20,8 @@ bool interpret_node(ir_value node, const void *const *operands, void *const *res
 /* Runs the nodes that the results need, and holds each value only until its last use. */
 bool interpret_graph(const struct graph *graph, const void *const *arguments, void *const *results,
                      struct error *error);
+
+/* One step, with a tensor for each port: writes the outputs and updates the state in place. */
+bool interpret_module(const struct module *module, void *const *tensors, struct error *error);
 
 #endif
