@@ -44,6 +44,30 @@ static LLVMValueRef emit_comparison(const struct emitter *emitter, enum op op, e
     return LLVMBuildICmp(emitter->builder, predicate, a, b, "");
 }
 
+/* LLVM takes vectors of 64-bit integers to f32 by way of f64 on aarch64, which rounds twice. This
+ * makes the first step exact: the bits that f64 would lose become one bit that says if any is set.
+ */
+static LLVMValueRef fit_in_double(const struct emitter *emitter, enum dtype dtype, LLVMValueRef x) {
+    enum { LOST = (1 << 11) - 1 };
+    struct reals wide = reals_of(emitter, DTYPE_F64, value_lanes(x));
+    LLVMValueRef carry = on_bits(&wide, on_bits(&wide, x, LLVMAnd, LOST), LLVMAdd, LOST);
+    LLVMValueRef odd = on_bits(&wide, LLVMBuildOr(wide.builder, x, carry, ""), LLVMAnd, ~LOST);
+    LLVMValueRef size = emit_elementwise(emitter, OP_ABS, dtype, dtype, &x);
+    LLVMValueRef fits = LLVMBuildIsNull(wide.builder, on_bits(&wide, size, LLVMLShr, 53), "");
+    return choose(&wide, fits, x, odd);
+}
+
+/* On aarch64, LLVM 19 miscompiles a store of three 64-bit lanes cut to bytes. Four are safe. */
+static LLVMValueRef cut_three_to_bytes(const struct emitter *emitter, LLVMValueRef x) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef order[4];
+    for (int i = 0; i < 4; i++)
+        order[i] = emit_constant(emitter, DTYPE_I32, 1, (union scalar){.integer = i % 3});
+    x = LLVMBuildShuffleVector(builder, x, x, LLVMConstVector(order, 4), "");
+    x = LLVMBuildTrunc(builder, x, value_type(emitter, DTYPE_U8, 4), "");
+    return LLVMBuildShuffleVector(builder, x, x, LLVMConstVector(order, 3), "");
+}
+
 static LLVMValueRef emit_cast(const struct emitter *emitter, enum dtype from, enum dtype to,
                               LLVMValueRef x) {
     LLVMBuilderRef builder = emitter->builder;
@@ -53,6 +77,9 @@ static LLVMValueRef emit_cast(const struct emitter *emitter, enum dtype from, en
     if (dtype_is_float(from))
         return dtype_is_float(to) ? LLVMBuildFPCast(builder, x, type, "")
                                   : emit_saturating_cast(emitter, from, to, x);
+    bool wide = dtype_size(from) == 8;
+    if (wide && to == DTYPE_F32) x = fit_in_double(emitter, from, x);
+    if (wide && to == DTYPE_U8 && value_lanes(x) == 3) return cut_three_to_bytes(emitter, x);
     if (dtype_is_float(to))
         return LLVMBuildCast(builder, dtype_is_signed(from) ? LLVMSIToFP : LLVMUIToFP, x, type, "");
     return LLVMBuildIntCast2(builder, x, type, dtype_is_signed(from), "");

@@ -22,7 +22,7 @@ enum dtype map_operand_type(struct map map, int operand) {
     return map.op == OP_WHERE && operand == 0 ? DTYPE_BOOL : map.from;
 }
 
-static const char *map_name(struct map map) {
+const char *map_name(struct map map) {
     return arena_format(test_arena, "%s_%s_%s_%d", op_table[map.op].name, dtype_name(map.from),
                         dtype_name(map.to), map.lanes);
 }

@@ -17,6 +17,7 @@ struct map {
 enum { MAP_TARGET_COUNT = 6 };
 struct target map_target(int index);
 
+const char *map_name(struct map map);
 enum dtype map_operand_type(struct map map, int operand);
 /* One verified object with a function for each map. */
 struct text compile_maps(const struct target *target, const struct map *maps, int count);

@@ -8,6 +8,8 @@
 #include <float.h>
 #include <llvm-c/Object.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum { VALUES = 48, ELEMENTS = VALUES * VALUES, WIDTHS = 3 };
 
@@ -127,7 +129,49 @@ static bool agrees(struct map map, union scalar got, union scalar expected) {
     return approximate && isfinite(tolerance) && fabs(got.real - expected.real) <= tolerance;
 }
 
-static void check_map(struct loaded_object *object, const struct map *widths) {
+/* Code that is loaded into this process, or else served by map_server.c under an emulator. */
+struct machine {
+    struct loaded_object *object;
+    FILE *requests, *replies;
+};
+
+static bool start_emulator(struct machine *machine, struct text code) {
+#define FOLDER BINARY_DIR "/tests/aarch64-maps"
+    if (system(
+            "command -v qemu-aarch64 >/dev/null && command -v aarch64-linux-gnu-gcc >/dev/null")) {
+        puts("aarch64 code was compiled but not run: see `scripts/setup cross`");
+        return false;
+    }
+    ck_assert(!system("rm -rf '" FOLDER "' && mkdir '" FOLDER "' && mkfifo '" FOLDER "/replies'"));
+    FILE *file = fopen(FOLDER "/maps.o", "wb");
+    ck_assert(file && fwrite(code.bytes, code.length, 1, file) == 1 && fclose(file) == 0);
+    ck_assert(!system("cd '" FOLDER "' && aarch64-linux-gnu-gcc -O1 -D_GNU_SOURCE -rdynamic maps.o "
+                      "'" SOURCE_DIR "/tests/codegen/llvm/map_server.c' -o server"));
+    machine->requests =
+        popen("cd '" FOLDER "' && qemu-aarch64 -L /usr/aarch64-linux-gnu server >replies", "w");
+    ck_assert(machine->requests);
+    machine->replies = fopen(FOLDER "/replies", "rb");
+    ck_assert(machine->replies);
+    return true;
+#undef FOLDER
+}
+
+static void apply(const struct machine *machine, struct map map, void *const *operands,
+                  void *result) {
+    if (machine->object) {
+        run_map(machine->object, map, operands, result, ELEMENTS);
+        return;
+    }
+    int sizes[3];
+    for (int k = 0; k < 3; k++) sizes[k] = dtype_size(map_operand_type(map, k));
+    fprintf(machine->requests, "%s %d %d %d %d %d %d\n", map_name(map), map.lanes, ELEMENTS,
+            sizes[0], sizes[1], sizes[2], dtype_size(map.to));
+    for (int k = 0; k < 3; k++) fwrite(operands[k], sizes[k], ELEMENTS, machine->requests);
+    ck_assert(fflush(machine->requests) == 0);
+    ck_assert(fread(result, dtype_size(map.to), ELEMENTS, machine->replies) == ELEMENTS);
+}
+
+static void check_map(const struct machine *machine, const struct map *widths) {
     static int64_t arrays[3][ELEMENTS], results[WIDTHS][ELEMENTS];
     struct map map = widths[0];
     for (int i = 0; i < ELEMENTS; i++) {
@@ -137,8 +181,7 @@ static void check_map(struct loaded_object *object, const struct map *widths) {
                          sample(map_operand_type(map, k), picks[k]));
     }
     for (int w = 0; w < WIDTHS; w++)
-        run_map(object, widths[w], (void *[]){arrays[0], arrays[1], arrays[2]}, results[w],
-                ELEMENTS);
+        apply(machine, widths[w], (void *[]){arrays[0], arrays[1], arrays[2]}, results[w]);
     for (int i = 0; i < ELEMENTS; i++) {
         union scalar operands[3], got = scalar_load(map.to, results[0], i);
         for (int k = 0; k < 3; k++)
@@ -157,11 +200,15 @@ START_TEST(every_op_is_right_and_self_contained) {
     map_list maps = all_maps(&target);
     struct text code = compile_maps(&target, maps.items, maps.count);
     assert_needs_no_symbol(code);
-    if (!host_can_run(&target)) return;
-    struct loaded_object *object = load_object(test_arena->error, code.bytes, code.length);
+    struct machine machine = {0};
+    if (host_can_run(&target))
+        machine.object = load_object(test_arena->error, code.bytes, code.length);
+    else if (!strstr(target.triple, "aarch64") || !start_emulator(&machine, code))
+        return;
     ASSERT_NO_ERROR();
-    for (int i = 0; i < maps.count; i += WIDTHS) check_map(object, &maps.items[i]);
-    unload_object(object);
+    for (int i = 0; i < maps.count; i += WIDTHS) check_map(&machine, &maps.items[i]);
+    unload_object(machine.object);
+    if (machine.requests) ck_assert(pclose(machine.requests) == 0 && fclose(machine.replies) == 0);
 }
 END_TEST
 
