@@ -1,0 +1,40 @@
+/* A port's vector is selected from its scalars rather than concatenated, so it is one kernel. */
+#include "passes/report_port.h"
+
+#include "ir/build.h"
+
+bool has_port(const struct module *module, enum role role) {
+    for (int i = 0; i < module->ports.count; i++)
+        if (module->ports.items[i].role == role) return true;
+    return false;
+}
+
+void begin_reports(struct compilation *compilation) {
+    /* A full list moves when it is next pushed to. */
+    struct module *module = &compilation->module;
+    module->ports.capacity = module->ports.count;
+    module->messages.capacity = module->messages.count;
+}
+
+int64_t add_message(struct compilation *compilation, const struct origin *origin,
+                    const char *text) {
+    struct error placed = {0};
+    fail_at(&placed, origin, "%s", text ? text : "");
+    (void)LIST_PUSH(compilation->arena, &compilation->module.messages,
+                    arena_string(compilation->arena, placed.message));
+    return compilation->module.messages.count;
+}
+
+void add_report_port(struct compilation *compilation, struct graph *step, enum role role,
+                     const char *name, value_list scalars) {
+    struct type type = {.dtype = DTYPE_I64, .rank = 1, .dims = {scalars.count}};
+    ir_value position = build_iota(step, &type, 0);
+    ir_value report = build_broadcast(step, scalars.items[0], &type, 1);
+    for (int i = 1; i < scalars.count; i++) {
+        ir_value here = build_binary(step, OP_EQUAL, position, build_constant(step, &type, i));
+        report = build_where(step, here, build_broadcast(step, scalars.items[i], &type, 1), report);
+    }
+    struct port port = {name, role, type, NO_POSITION, step->results.count, NULL};
+    graph_return(step, report);
+    (void)LIST_PUSH(compilation->arena, &compilation->module.ports, port);
+}
