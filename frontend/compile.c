@@ -8,7 +8,7 @@
 static bool build_program(struct arena *work, const struct module *module,
                           const struct settings *settings, taut_program *program) {
     struct planned_program planned;
-    if (!plan_program(work, &program->handle.arena, module, settings, &planned)) return false;
+    if (!plan_program(work, &program->handle.arena, module, settings, NULL, &planned)) return false;
     if (settings->target.device == DEVICE_CPU && !load_cpu_code(work, settings, &planned, program))
         return false;
     return program_open(program, planned.descriptor) ||

@@ -3,9 +3,11 @@
 #if TAUT_HAS_LLVM
 
 #include "codegen/llvm/entry.h"
+#include "codegen/llvm/exports.h"
 #include "codegen/llvm/jit.h"
 #include "codegen/llvm/machine.h"
 #include "codegen/llvm/object.h"
+#include "codegen/llvm/stack.h"
 
 #include <string.h>
 
@@ -52,6 +54,19 @@ bool load_cpu_code(struct arena *arena, const struct settings *settings,
     return !arena_failed(arena);
 }
 
+bool emit_object(struct arena *arena, const struct settings *settings, struct bundle *bundle,
+                 struct text *object) {
+    struct target host = settings->target;
+    if (host.device != DEVICE_CPU && !describe_cpu(arena, &host, host.triple, NULL)) return false;
+    bundle->triple = host.triple;
+    struct emitter emitter;
+    bool emitted = open_emitter(&emitter, arena, &host) && emit_bundle(&emitter, bundle) &&
+                   verify_code(&emitter) &&
+                   finish_and_measure_stack(&emitter, object, &bundle->stack_bytes);
+    close_emitter(&emitter);
+    return emitted;
+}
+
 #else
 
 static bool fail_without_llvm(struct arena *arena) {
@@ -68,6 +83,12 @@ bool describe_host(struct arena *arena, struct target *target, const char *tripl
 bool load_cpu_code(struct arena *arena, const struct settings *settings,
                    const struct planned_program *planned, taut_program *program) {
     (void)settings, (void)planned, (void)program;
+    return fail_without_llvm(arena);
+}
+
+bool emit_object(struct arena *arena, const struct settings *settings, struct bundle *bundle,
+                 struct text *object) {
+    (void)settings, (void)bundle, (void)object;
     return fail_without_llvm(arena);
 }
 

@@ -2,6 +2,7 @@
 #ifndef TAUT_FRONTEND_COMPILE_CPU_H
 #define TAUT_FRONTEND_COMPILE_CPU_H
 
+#include "codegen/bundle.h"
 #include "frontend/compile_plan.h"
 #include "runtime/program.h"
 
@@ -11,5 +12,9 @@ bool describe_host(struct arena *arena, struct target *target, const char *tripl
 /* Generates the code, loads it for as long as `program` lives, and completes the descriptor. */
 bool load_cpu_code(struct arena *arena, const struct settings *settings,
                    const struct planned_program *planned, taut_program *program);
+
+/* Appends the bundle's object file, and sets its `triple` and the `stack_bytes` of its own code. */
+bool emit_object(struct arena *arena, const struct settings *settings, struct bundle *bundle,
+                 struct text *object);
 
 #endif

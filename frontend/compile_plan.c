@@ -15,7 +15,7 @@ static bool is_zeros(ir_value value) {
 /* The initialiser as a step of its own, which updates the state from the seed. Tensors of zeros,
  * such as an optimizer's, are left to the runtime: they are many, and need no code. */
 static bool make_initialiser(struct arena *arena, const struct module *module,
-                             struct module *initialiser) {
+                             const struct tensor_set *started, struct module *initialiser) {
     *initialiser = (struct module){0};
     if (!module->start) return true;
     struct graph *graph = graph_new(arena);
@@ -28,7 +28,7 @@ static bool make_initialiser(struct arena *arena, const struct module *module,
         struct port port = module->ports.items[i];
         if (port.role != ROLE_STATE) continue;
         ir_value value = *values++;
-        if (is_zeros(value)) continue;
+        if (is_zeros(value) || (started && tensor_named(started, port.name))) continue;
         port.parameter = graph->parameters.count;
         port.result = graph->results.count;
         graph_parameter(graph, &port.type);
@@ -153,11 +153,12 @@ static void describe_program(struct arena *work, struct arena *kept, const struc
 }
 
 bool plan_program(struct arena *work, struct arena *kept, const struct module *module,
-                  const struct settings *settings, struct planned_program *planned) {
+                  const struct settings *settings, const struct tensor_set *started,
+                  struct planned_program *planned) {
     *planned = (struct planned_program){.entry_count = 1};
     struct module initialiser;
     if (!(planned->plans[ENTRY_STEP] = make_plan(work, module, settings)) ||
-        !make_initialiser(work, module, &initialiser))
+        !make_initialiser(work, module, started, &initialiser))
         return false;
     if (initialiser.ports.count > 1) {
         struct settings plain = {.target = settings->target, .budget = -1};

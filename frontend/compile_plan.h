@@ -5,6 +5,7 @@
 
 #include "passes/compilation.h"
 #include "runtime/descriptor.h"
+#include "runtime/tensor.h"
 
 enum { ENTRY_STEP, ENTRY_START, ENTRY_COUNT };
 
@@ -15,8 +16,10 @@ struct planned_program {
     const struct plan *plans[ENTRY_COUNT];
 };
 
-/* The plans live in `work`, and the descriptor wholly in `kept`. Failure is in `work`'s error. */
+/* The plans live in `work`, and the descriptor wholly in `kept`. Failure is in `work`'s error.
+ * The initialiser leaves out the state in `started`, which may be NULL. */
 bool plan_program(struct arena *work, struct arena *kept, const struct module *module,
-                  const struct settings *settings, struct planned_program *planned);
+                  const struct settings *settings, const struct tensor_set *started,
+                  struct planned_program *planned);
 
 #endif

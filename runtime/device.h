@@ -9,6 +9,8 @@
 
 #include <stddef.h>
 
+enum { REPORT_KINDS = 3 };
+
 /* An entry, and where each of its ports lies. The arrays outlive the runner.
  *
  * State is on the device, and has its address before `prepare`, for good. Inputs and outputs are
@@ -18,7 +20,7 @@ struct job {
     const struct entry_descriptor *entry;
     void **addresses;
     bool *on_device;
-    int reports[3]; /* the guard, finite and fault ports, or -1 */
+    int reports[REPORT_KINDS]; /* the guard, finite and fault ports, or -1 */
 };
 
 /* A function that can fail returns false or NULL, and says why in `error`. */

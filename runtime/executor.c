@@ -35,6 +35,7 @@ static bool make_jobs(taut_executor *executor) {
 static bool join_store(taut_executor *executor, taut_store *store) {
     struct error *error = &executor->handle.error;
     if (!store) return fail(error, "the store is NULL");
+    executor->handle.status = store->handle.status;
     if (store->handle.broken) return copy_error(error, &store->handle.error);
     handle_keep(&store->handle);
     executor->store = store;

@@ -41,7 +41,9 @@ bool begin_call(void *handle) {
 }
 
 taut_status call_status(const void *handle) {
-    return handle ? error_status(&((const struct handle *)handle)->error) : TAUT_OUT_OF_MEMORY;
+    const struct handle *self = handle;
+    if (!self) return TAUT_OUT_OF_MEMORY;
+    return self->status ? self->status : error_status(&self->error);
 }
 
 const char *call_error(const void *handle) {

@@ -11,7 +11,8 @@
 struct handle {
     struct arena arena;
     struct error error;
-    bool broken; /* the error is there for good */
+    bool broken;        /* the error is there for good */
+    taut_status status; /* of a broken handle, if more telling than the error alone */
     atomic_int owners;
 };
 

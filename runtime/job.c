@@ -1,27 +1,15 @@
 #include "runtime/job.h"
 
-#include "base/role.h"
 #include "runtime/handle.h"
 
 #include <stdio.h>
 #include <string.h>
 
-/* The ports through which a step says what went wrong. One that stops the step comes before those
- * that it may leave meaningless. */
-static const struct {
-    enum role role;
-    taut_status status;
-} report_roles[] = {
+const struct report_role report_roles[] = {
     {ROLE_GUARD, TAUT_BAD_INDEX},
     {ROLE_FINITE, TAUT_NOT_FINITE},
     {ROLE_FAULT, TAUT_BAD_COMPUTED_INDEX},
 };
-
-taut_status report_status(int64_t role) {
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++)
-        if (report_roles[kind].role == role) return report_roles[kind].status;
-    return TAUT_OK;
-}
 
 bool make_job(struct arena *arena, const struct entry_descriptor *entry,
               const struct tensor_set *state, struct job *job) {
@@ -33,7 +21,7 @@ bool make_job(struct arena *arena, const struct entry_descriptor *entry,
         const struct port_descriptor *port = &entry->ports[i];
         job->on_device[i] = port->role == ROLE_STATE;
         if (port->role == ROLE_STATE) job->addresses[i] = tensor_named(state, port->name)->data;
-        for (int kind = 0; kind < COUNT_OF(report_roles); kind++) {
+        for (int kind = 0; kind < REPORT_KINDS; kind++) {
             if (port->role != report_roles[kind].role) continue;
             job->reports[kind] = i;
             job->addresses[i] = arena_allocate(arena, 1, port->bytes);
@@ -60,12 +48,12 @@ static void fail_as_reported(struct error *error, const struct job *job, int por
 taut_status run_job(const struct device_driver *driver, void *runner, const struct job *jobs,
                     int index, struct error *error) {
     const struct job *job = &jobs[index];
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++)
+    for (int kind = 0; kind < REPORT_KINDS; kind++)
         if (job->reports[kind] >= 0) *(int64_t *)job->addresses[job->reports[kind]] = 0;
 
     if (!driver->run(runner, index, error)) return error_status(error);
 
-    for (int kind = 0; kind < COUNT_OF(report_roles); kind++) {
+    for (int kind = 0; kind < REPORT_KINDS; kind++) {
         if (job->reports[kind] < 0 || !*(int64_t *)job->addresses[job->reports[kind]]) continue;
         fail_as_reported(error, job, job->reports[kind]);
         return report_roles[kind].status;

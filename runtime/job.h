@@ -2,8 +2,16 @@
 #ifndef TAUT_RUNTIME_JOB_H
 #define TAUT_RUNTIME_JOB_H
 
+#include "base/role.h"
 #include "runtime/device.h"
 #include "runtime/tensor.h"
+
+/* The ports through which a step says what went wrong. One that stops the step comes before those
+ * that it may leave meaningless. */
+extern const struct report_role {
+    enum role role;
+    taut_status status;
+} report_roles[REPORT_KINDS];
 
 /* Sets up a job with its state in place, room for its reports, and nothing else bound. */
 bool make_job(struct arena *arena, const struct entry_descriptor *entry,
@@ -12,8 +20,5 @@ bool make_job(struct arena *arena, const struct entry_descriptor *entry,
 /* Runs one of the jobs that the runner was prepared for. */
 taut_status run_job(const struct device_driver *driver, void *runner, const struct job *jobs,
                     int index, struct error *error);
-
-/* The status for a report through a port of this role, or TAUT_OK if the role is not a report's. */
-taut_status report_status(int64_t role);
 
 #endif

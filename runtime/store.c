@@ -31,9 +31,11 @@ static bool add_programs(taut_store *store, taut_program *const *programs, int c
 static bool open_device(taut_store *store) {
     struct error *error = &store->handle.error;
     const struct program_descriptor *program = store->programs.items[0]->descriptor;
-    if (program->probe && !program->probe())
+    if (program->probe && !program->probe()) {
+        store->handle.status = TAUT_UNSUPPORTED_CPU;
         return fail(error, "this CPU lacks instructions of %s, which the code was compiled for",
                     program->cpu);
+    }
     for (int i = 0; i < COUNT_OF(drivers); i++) {
         if (strcmp(drivers[i]->name, program->device) != 0) continue;
         if (!drivers[i]->open(&store->context, error)) return false;
@@ -118,7 +120,7 @@ static bool adds_state(const taut_store *store, int index) {
 }
 
 /* The last program goes first, so that the first one to name a tensor has the last word. */
-bool store_initialise(taut_store *store, uint64_t seed) {
+static bool initialise(taut_store *store, uint64_t seed) {
     for (int i = store->programs.count - 1; i >= 0; i--) {
         const struct program_descriptor *program = store->programs.items[i]->descriptor;
         if (!adds_state(store, i)) continue;
@@ -135,7 +137,7 @@ static taut_store *make_store(taut_program *const *programs, int count, uint64_t
         (!hosted ||
          check_host_memory(&store->handle.error, "state", memory, bytes, store->bytes)) &&
         store_place(store, memory, bytes))
-        store_initialise(store, seed);
+        initialise(store, seed);
     keep_failure(store);
     return store;
 }
@@ -175,6 +177,16 @@ const taut_tensor *taut_store_tensor(const taut_store *store, int32_t index) {
 
 const taut_tensor *taut_store_find(const taut_store *store, const char *name) {
     return store && !store->handle.broken ? tensor_named(&store->state, name) : NULL;
+}
+
+const taut_program *taut_store_program(const taut_store *store, int32_t index) {
+    bool listed = store && index >= 0 && index < store->programs.count;
+    return listed ? store->programs.items[index] : NULL;
+}
+
+taut_status taut_store_reset(taut_store *store, uint64_t seed) {
+    if (begin_call(store)) initialise(store, seed);
+    return call_status(store);
 }
 
 /* Starts a read or a write. NULL if it fails, or if there is nothing to copy. */

@@ -23,8 +23,6 @@ bool store_add_program(taut_store *store, taut_program *program);
 /* Opens the device, and puts the state in the host's memory or, if that is NULL, in the store's
  * own. Neither is cleared. */
 bool store_place(taut_store *store, void *memory, size_t bytes);
-/* Gives all the state its first value. */
-bool store_initialise(taut_store *store, uint64_t seed);
 
 /* Fails unless memory that the host gave for `what` is aligned and large enough. */
 bool check_host_memory(struct error *error, const char *what, const void *memory, size_t bytes,

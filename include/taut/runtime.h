@@ -55,6 +55,12 @@ TAUT_API const char *taut_store_error(const taut_store *store);
 TAUT_API const taut_tensor *taut_store_tensor(const taut_store *store, int32_t index);
 TAUT_API const taut_tensor *taut_store_find(const taut_store *store, const char *name);
 
+/* The store's programs in order, and NULL past the end. They last as long as the store. */
+TAUT_API const taut_program *taut_store_program(const taut_store *store, int32_t index);
+
+/* Gives all the state its first value again, from this seed. */
+TAUT_API taut_status taut_store_reset(taut_store *store, uint64_t seed);
+
 /* Copy one whole tensor to or from host memory, between steps. `bytes` must be its size. */
 TAUT_API taut_status taut_store_read(taut_store *store, const char *name, void *data, size_t bytes);
 TAUT_API taut_status taut_store_write(taut_store *store, const char *name, const void *data,

@@ -1,0 +1,20 @@
+/* Hosting an ahead-of-time object, which `taut compile` or taut_compile_object wrote. All of this
+ * is in libtaut_rt as well as in libtaut, and works with objects from any earlier version. */
+#ifndef TAUT_OBJECT_H
+#define TAUT_OBJECT_H
+
+#include "runtime.h"
+
+/* NAME.h declares one of these, as NAME_object. */
+typedef struct taut_object taut_object;
+
+/* A store for the object's programs, over NAME_STATE_BYTES of the host's memory, which is left as
+ * it is. With NULL for `memory` the store has its own, filled with zeros. */
+TAUT_API taut_store *taut_store_open(const taut_object *object, void *memory, size_t bytes);
+
+/* What an object's typed functions call: binds the inputs and then the outputs of its program
+ * number `index` to `arguments`, in host memory, and runs it. */
+TAUT_API taut_status taut_object_run(taut_executor *executor, const taut_object *object,
+                                     int32_t index, void *const *arguments);
+
+#endif
