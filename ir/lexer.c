@@ -55,12 +55,12 @@ static int quote_line(const struct lexer *lexer, const char *caret, char *quoted
     for (int length = 0; !ends_line(lexer, at) && at - caret < SHOWN_AROUND_CARET; at += length) {
         uint32_t code = 0;
         length = decode_character(at, lexer->end, &code);
-        bool legible = length > 0 && code >= ' ' && (code < 0x7F || code >= 0xA0);
+        bool plain = length > 0 && !is_control(code);
         length = MAX(length, 1);
         *column += at < caret;
         if (caret - at > SHOWN_AROUND_CARET) continue;
         before += at < caret;
-        if (legible)
+        if (plain)
             quoted = mempcpy(quoted, at, (size_t)length);
         else
             *quoted++ = *at == '\t' ? ' ' : '?';
@@ -181,15 +181,16 @@ static void advance(struct lexer *lexer) {
     token->length = (size_t)(end - at);
 }
 
-void lexer_open(struct lexer *lexer, struct arena *arena, const char *file, const char *bytes,
+bool lexer_open(struct lexer *lexer, struct arena *arena, const char *file, const char *bytes,
                 size_t length) {
     *lexer = (struct lexer){.arena = arena, .file = file, .begin = bytes, .end = bytes + length};
     if (starts_with(lexer, bytes, "\xEF\xBB\xBF")) lexer->begin += 3;
     if (starts_with(lexer, bytes, "\xFF\xFE") || starts_with(lexer, bytes, "\xFE\xFF"))
-        fail(arena->error, "%s: the text is UTF-16: save it as UTF-8", file);
-    if (length >= INT_MAX) fail(arena->error, "%s: the text is longer than 2 GiB", file);
+        return fail(arena->error, "%s: the text is UTF-16: save it as UTF-8", file);
+    if (length >= INT_MAX) return fail(arena->error, "%s: the text is longer than 2 GiB", file);
     lexer->token = (struct token){.kind = TOKEN_SYMBOL, .start = lexer->begin, .line = 1};
     advance(lexer);
+    return true;
 }
 
 struct token take_token(struct lexer *lexer) {

@@ -36,7 +36,8 @@ struct number {
     bool negative;
 };
 
-void lexer_open(struct lexer *lexer, struct arena *arena, const char *file, const char *bytes,
+/* False if the text as a whole is refused. */
+bool lexer_open(struct lexer *lexer, struct arena *arena, const char *file, const char *bytes,
                 size_t length);
 struct token take_token(struct lexer *lexer);
 struct token token_after_next(const struct lexer *lexer);

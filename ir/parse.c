@@ -177,9 +177,11 @@ static void parse_statement(struct module_parser *reader) {
 static void parse_version(struct lexer *lexer) {
     while (lexer->token.kind == TOKEN_BREAK) take_token(lexer);
     if (!take_if(lexer, "taut")) {
+        /* Whatever the lexer made of its first bytes, this is the better thing to say. */
+        lexer->arena->error->failed = false;
         fail(lexer->arena->error,
-             "%s:%d: this is not a Taut program, which starts with \"taut %d\"", lexer->file,
-             lexer->token.line, TEXT_VERSION);
+             "%s: this is not a Taut program: UTF-8 text that starts with \"taut %d\"", lexer->file,
+             TEXT_VERSION);
         return;
     }
     struct token number = lexer->token;
@@ -194,7 +196,6 @@ static void parse_version(struct lexer *lexer) {
 static void parse_text(struct module_parser *reader) {
     struct parser *parser = &reader->parser;
     struct lexer *lexer = &parser->lexer;
-    parse_version(lexer);
     while (begin_statement(parser)) {
         if (!take_keyword(parser, "end")) {
             parse_statement(reader);
@@ -233,7 +234,8 @@ bool parse_module(struct arena *arena, const char *file, const char *bytes, size
     if (arena_failed(arena)) return false;
 
     struct parser *parser = &reader.parser;
-    lexer_open(&parser->lexer, arena, kept_file, length ? bytes : "", length);
+    if (!lexer_open(&parser->lexer, arena, kept_file, length ? bytes : "", length)) return false;
+    parse_version(&parser->lexer);
     parser->scope = &reader.start;
     define_parameter(parser, name_from_text(parser, parser->lexer.token, "seed"),
                      &(struct type){.dtype = DTYPE_U64}, false);

@@ -22,9 +22,7 @@ static struct text *next(struct arguments *arguments, const char *prefix) {
 }
 
 static void print_scalar(struct text *text, ir_value node) {
-    uint64_t element = 0;
-    scalar_store(node->type.dtype, &element, 0, node->attributes.scalar);
-    spell_element(text, node->type.dtype, &element);
+    spell_scalar(text, node->type.dtype, node->attributes.scalar);
 }
 
 static void print_integers(struct text *text, const int64_t *integers, int count) {

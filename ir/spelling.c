@@ -75,6 +75,12 @@ void spell_element(struct text *text, enum dtype dtype, const void *element) {
         text_format(text, "%" PRId64, scalar_load(dtype, element, 0).integer);
 }
 
+void spell_scalar(struct text *text, enum dtype dtype, union scalar scalar) {
+    uint64_t element = 0;
+    scalar_store(dtype, &element, 0, scalar);
+    spell_element(text, dtype, &element);
+}
+
 static bool is_hexadecimal(const char *word) {
     return word[0] == '0' && (word[1] == 'x' || word[1] == 'X');
 }
@@ -184,21 +190,40 @@ size_t bare_name_length(const char *bytes, const char *end) {
     return (size_t)(at - bytes);
 }
 
+bool is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7F && code < 0xA0);
+}
+
+const char *legible(struct arena *arena, const char *string) {
+    struct text text = {.arena = arena};
+    for (const char *end = string + strlen(string); string < end;) {
+        uint32_t code = 0;
+        int length = decode_character(string, end, &code);
+        if (length == 0 || is_control(code)) {
+            text_format(&text, "\\x%02x", (unsigned char)*string++);
+        } else {
+            text_append(&text, string, (size_t)length);
+            string += length;
+        }
+    }
+    return text_string(&text);
+}
+
 void spell_string(struct text *text, const char *string) {
     const char *end = string + strlen(string);
     text_put(text, "\"");
     for (const char *at = string; at < end;) {
         uint32_t code = 0;
         int length = decode_character(at, end, &code);
-        bool legible = length > 0 && ((code >= ' ' && code <= '~') || is_letter(code));
+        bool plain = length > 0 && ((code >= ' ' && code <= '~') || is_letter(code));
         if (*at == '"' || *at == '\\') text_put(text, "\\");
-        if (legible)
+        if (plain)
             text_append(text, at, (size_t)length);
         else if (*at == '\n' || *at == '\t')
             text_put(text, *at == '\n' ? "\\n" : "\\t");
         else
             text_format(text, "\\x%02x", (unsigned char)*at);
-        at += legible ? length : 1;
+        at += plain ? length : 1;
     }
     text_put(text, "\"");
 }
