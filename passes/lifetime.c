@@ -1,0 +1,102 @@
+/* Finds each buffer's span from the first and the last step that touch it. */
+#include "passes/lifetime.h"
+
+/* Sums of up to MAX_ELEMENTS-sized buffers must stay clear of overflow in every later pass. */
+#define MAX_TOTAL_BYTES (INT64_C(1) << 61)
+
+static void touch(struct lifetimes *lifetimes, const struct plan *plan, const struct buffer *buffer,
+                  int now) {
+    /* A row is a use of the whole by the loop that walks it. */
+    for (; buffer && buffer->space == SPACE_SLICE; buffer = buffer->parent) {
+        int around = now;
+        while (around != TOP_LEVEL && lifetimes->moments.items[around].step != buffer->loop)
+            around = lifetimes->moments.items[around].parent;
+        now = around == TOP_LEVEL ? now : around;
+    }
+    if (!buffer || (buffer->space != SPACE_SCRATCH && buffer->space != SPACE_WORKER)) return;
+    struct span *span = &lifetimes->spans[buffer->id];
+    span->first = span->home ? MIN(span->first, now) : now;
+    span->last = MAX(span->last, now);
+    span->home = &plan->steps;
+}
+
+static struct moment moment_inside(const struct lifetimes *lifetimes, int parent) {
+    if (parent == TOP_LEVEL) return (struct moment){.parent = parent, .runs = 1};
+    const struct moment *around = &lifetimes->moments.items[parent];
+    struct moment inside = {.parent = parent, .runs = around->runs, .team = around->team};
+    if (around->step->kind != STEP_LOOP) return inside;
+    if (__builtin_mul_overflow(inside.runs, around->step->trips, &inside.runs))
+        inside.runs = INT64_MAX;
+    if (around->step->workers > 1) inside.team = around->step;
+    return inside;
+}
+
+static bool walk(struct lifetimes *lifetimes, const struct plan *plan, const step_list *steps,
+                 int parent) {
+    struct moment moment = moment_inside(lifetimes, parent);
+    for (int i = 0; i < steps->count; i++) {
+        int now = lifetimes->moments.count;
+        moment.step = steps->items[i];
+        if (!LIST_PUSH(plan->arena, &lifetimes->moments, moment)) return false;
+        touch(lifetimes, plan, moment.step->condition, now);
+        if (moment.step->kind == STEP_KERNEL) {
+            const struct kernel *kernel = moment.step->kernel;
+            touch(lifetimes, plan, kernel->scratch, now);
+            for (int k = 0; k < kernel->body.count; k++)
+                touch(lifetimes, plan, kernel->body.items[k].buffer, now);
+        }
+        if (!walk(lifetimes, plan, &moment.step->body, now)) return false;
+        lifetimes->moments.items[now].end = lifetimes->moments.count - 1;
+    }
+    return true;
+}
+
+/* Moves both ends outwards until they are steps of one list. */
+static void widen(const struct lifetimes *lifetimes, const struct plan *plan, struct span *span) {
+    const struct moment *moments = lifetimes->moments.items;
+    int first = span->first, last = span->last;
+    while (moments[first].parent != TOP_LEVEL && moments[moments[first].parent].end < last)
+        first = moments[first].parent;
+    while (moments[last].parent != moments[first].parent) last = moments[last].parent;
+    int parent = moments[first].parent;
+    span->home = parent == TOP_LEVEL ? &plan->steps : &moments[parent].step->body;
+    span->first = first;
+    span->last = moments[last].end;
+    span->team = moments[first].team;
+}
+
+int64_t span_bytes(const struct span *span, const struct buffer *buffer) {
+    return buffer->bytes * (span->team ? span->team->workers : 1);
+}
+
+static bool add_up(struct lifetimes *lifetimes, const struct plan *plan) {
+    int64_t *live = lifetimes->live_bytes;
+    double total = 0;
+    for (int id = 0; id < plan->buffers.count; id++) {
+        const struct buffer *buffer = plan->buffers.items[id];
+        struct span *span = &lifetimes->spans[id];
+        if (!span->home) continue;
+        widen(lifetimes, plan, span);
+        total += (double)buffer->bytes * (span->team ? span->team->workers : 1);
+        if (total > (double)MAX_TOTAL_BYTES)
+            return fail_at(plan->arena->error, buffer->origin,
+                           "the program's temporaries are too large to address");
+        live[span->first] += span_bytes(span, buffer);
+        live[span->last + 1] -= span_bytes(span, buffer);
+    }
+    for (int now = 0; now < lifetimes->moments.count; now++) {
+        live[now + 1] += live[now];
+        if (live[now] > live[lifetimes->peak]) lifetimes->peak = now;
+    }
+    lifetimes->peak_bytes = live[lifetimes->peak];
+    return true;
+}
+
+struct lifetimes *find_lifetimes(const struct plan *plan) {
+    struct lifetimes *lifetimes = ARENA_NEW(plan->arena, struct lifetimes);
+    if (!lifetimes) return NULL;
+    lifetimes->spans = ARENA_ARRAY(plan->arena, struct span, plan->buffers.count);
+    if (!lifetimes->spans || !walk(lifetimes, plan, &plan->steps, TOP_LEVEL)) return NULL;
+    lifetimes->live_bytes = ARENA_ARRAY(plan->arena, int64_t, lifetimes->moments.count + 1);
+    return lifetimes->live_bytes && add_up(lifetimes, plan) ? lifetimes : NULL;
+}

@@ -1,0 +1,95 @@
+/* The passes in order. Data moves forward only: none looks back at an earlier one's form. */
+#include "passes/pipeline.h"
+
+#include "ir/rewrite.h"
+#include "ir/verify.h"
+#include "passes/batch.h"
+#include "passes/check_plan.h"
+#include "passes/differentiate.h"
+#include "passes/fuse.h"
+#include "passes/guard.h"
+#include "passes/lower.h"
+#include "passes/place.h"
+#include "passes/poison.h"
+#include "passes/reuse.h"
+#include "passes/schedule.h"
+#include "passes/tile_cuda.h"
+#include "passes/watch_finite.h"
+
+#include <string.h>
+
+static void renumber(struct compilation *compilation) {
+    compilation->module.step = graph_renumber(compilation->arena, compilation->module.step);
+}
+
+static void tile(struct compilation *compilation) {
+    if (compilation->settings.target.device == DEVICE_CUDA) tile_cuda(compilation);
+}
+
+enum stage { STAGE_EXPAND, STAGE_OPTIMISE };
+
+static const struct pass {
+    const char *name;
+    void (*run)(struct compilation *);
+    enum stage stage;
+} passes[] = {
+    {"renumber", renumber, STAGE_EXPAND},
+    {"guard", guard, STAGE_EXPAND},
+    {"differentiate", differentiate, STAGE_EXPAND},
+    {"watch-finite", watch_finite, STAGE_EXPAND},
+    {"batch", batch, STAGE_EXPAND},
+    {"lower", lower, STAGE_OPTIMISE},
+    {"fuse", fuse, STAGE_OPTIMISE},
+    {"poison", poison, STAGE_OPTIMISE},
+    {"tile", tile, STAGE_OPTIMISE},
+    {"note-intent", note_intent, STAGE_OPTIMISE},
+    {"schedule", schedule, STAGE_OPTIMISE},
+    {"reuse", reuse, STAGE_OPTIMISE},
+    {"place", place, STAGE_OPTIMISE},
+    {"check-plan", check_plan, STAGE_OPTIMISE},
+};
+
+const char *pass_name(int index) {
+    return index >= 0 && index < COUNT_OF(passes) ? passes[index].name : NULL;
+}
+
+static bool run_pass(struct compilation *compilation, const struct pass *pass) {
+    struct arena *arena = compilation->arena;
+    if (arena_failed(arena)) return false;
+    pass->run(compilation);
+    if (arena_failed(arena)) return false;
+    if (!compilation->settings.verify || compilation->plan) return true;
+    struct error fault = {0};
+    if (verify_module(&compilation->module, &fault)) return true;
+    return fault.out_of_memory ? fail_out_of_memory(arena->error)
+                               : fail(arena->error, "the %s pass made a bad program: %s",
+                                      pass->name, fault.message);
+}
+
+static bool run_stage(struct compilation *compilation, enum stage stage, int last) {
+    for (int i = 0; i <= last; i++)
+        if (passes[i].stage == stage && !run_pass(compilation, &passes[i])) return false;
+    return true;
+}
+
+bool expand_module(struct compilation *compilation) {
+    return run_stage(compilation, STAGE_EXPAND, COUNT_OF(passes) - 1);
+}
+
+/* Its position in the table, or -1 with an error. */
+static int find_pass(struct arena *arena, const char *name) {
+    struct text known = {.arena = arena};
+    for (int i = 0; i < COUNT_OF(passes); i++) {
+        if (strcmp(passes[i].name, name) == 0) return i;
+        text_format(&known, "%s%s", i ? ", " : "", passes[i].name);
+    }
+    fail(arena->error, "there is no pass named \"%s\"; the passes are %s", name,
+         text_string(&known));
+    return -1;
+}
+
+bool run_passes(struct compilation *compilation, const char *last) {
+    int end = last ? find_pass(compilation->arena, last) : COUNT_OF(passes) - 1;
+    return end >= 0 && run_stage(compilation, STAGE_EXPAND, end) &&
+           run_stage(compilation, STAGE_OPTIMISE, end);
+}

@@ -1,0 +1,10 @@
+/* Gives every temporary its offset in the arena. */
+#ifndef TAUT_PASSES_PLACE_H
+#define TAUT_PASSES_PLACE_H
+
+#include "passes/compilation.h"
+
+/* Sets the offsets, the workspaces of loops with workers, and the plan's two totals. */
+void place(struct compilation *compilation);
+
+#endif

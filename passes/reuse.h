@@ -1,0 +1,14 @@
+/* Lets a kernel's result overwrite an operand that dies there. */
+#ifndef TAUT_PASSES_REUSE_H
+#define TAUT_PASSES_REUSE_H
+
+#include "passes/compilation.h"
+
+/* Whether the kernel would still be right with both in the same bytes. */
+bool kernel_can_overwrite(const struct kernel *kernel, const struct buffer *operand,
+                          const struct buffer *result);
+
+/* The result's buffer is replaced by the operand's throughout the plan. */
+void reuse(struct compilation *compilation);
+
+#endif
