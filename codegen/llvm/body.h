@@ -1,0 +1,46 @@
+/* A kernel's body at one place in its loop nest. Each value is computed as soon as the indices that
+ * it depends on are known, which hoists it, and is a scalar unless it depends on the vector's. */
+#ifndef TAUT_CODEGEN_LLVM_BODY_H
+#define TAUT_CODEGEN_LLVM_BODY_H
+
+#include "codegen/llvm/lanes.h"
+#include "ir/kernel.h"
+
+/* Copied on entering a loop, so that nothing computed inside is seen outside. */
+struct point {
+    const struct emitter *emitter;
+    const struct kernel *kernel;
+    const struct placement *places;
+    LLVMValueRef *buffers; /* by instruction */
+    LLVMValueRef scratch, share;
+
+    axis_set known;
+    LLVMValueRef index[MAX_DIMS];
+    struct lanes lanes;
+    LLVMValueRef *values; /* by instruction; NULL until computed */
+};
+
+enum part { PART_INNER = 1, PART_TAIL = 2, PART_BOTH = PART_INNER | PART_TAIL };
+
+/* Starts a cpu_task whose argument is an array of the kernel's buffers and then its scratch.
+ * False on failure. */
+bool begin_kernel(struct point *point, const struct emitter *emitter, const struct kernel *kernel,
+                  const char *name);
+
+/* The point where one more index is known. */
+struct point point_at(const struct point *point, int dim, LLVMValueRef index);
+
+/* Where an access is, given the known indices and taking the others as 0. */
+LLVMValueRef access_offset(const struct point *point, const struct access *access);
+
+/* Computes whatever can be computed here for these parts. Reductions are the caller's. */
+void compute_ready(const struct point *point, enum part parts);
+/* Makes one part's stores, after all its loads. */
+void store_results(const struct point *point, enum part part);
+
+/* Calls `visit` at each index in the range, or along the vector dimension, at each vector. */
+typedef void point_visitor(const struct point *point, void *context);
+void walk_dim(const struct point *point, int dim, struct range range, point_visitor *visit,
+              void *context);
+
+#endif

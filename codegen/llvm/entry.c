@@ -1,0 +1,276 @@
+/* The step as one function: direct calls and native loops. Kernels that print alike share code. */
+#include "codegen/llvm/entry.h"
+
+#include "codegen/llvm/kernel.h"
+#include "codegen/llvm/lanes.h"
+#include "passes/tile_cpu.h"
+
+/* A worker's closure holds these, then the index of each enclosing loop. */
+enum { PORTS, ARENA, FORK, POOL, FIRST_INDEX };
+/* Long blocks cost LLVM more than linear time, so a long run of steps is cut into functions. */
+enum { STEPS_PER_FUNCTION = 64 };
+
+struct compiled {
+    LLVMValueRef first, second;
+};
+
+struct program {
+    const struct emitter *emitter;
+    struct table compiled;  /* by the kernel's text */
+    LLVMValueRef *literals; /* by buffer id */
+    int most_arguments;
+    LLVMValueRef stopwatch; /* or NULL */
+    int kernels;            /* so far */
+};
+
+/* What one function knows. */
+struct scope {
+    struct program *program;
+    const struct emitter *emitter;
+    LLVMValueRef values[FIRST_INDEX + MAX_NESTING + 2];
+    const struct step *loops[MAX_NESTING + 2];
+    int depth;
+    LLVMValueRef share; /* inside a loop that threads share, and otherwise 0 */
+    LLVMValueRef arguments;
+};
+
+static LLVMValueRef slot(const struct emitter *emitter, LLVMValueRef array, int position) {
+    return element_address(emitter, DTYPE_U64, array, index_constant(emitter, position));
+}
+
+static LLVMValueRef literal_address(const struct program *program, const struct buffer *buffer) {
+    const struct emitter *emitter = program->emitter;
+    LLVMValueRef *global = &program->literals[buffer->id];
+    if (*global) return *global;
+    LLVMValueRef bytes =
+        LLVMConstStringInContext2(emitter->context, buffer->data, buffer->bytes, true);
+    *global = LLVMAddGlobal(emitter->module, LLVMTypeOf(bytes), "literal");
+    LLVMSetInitializer(*global, bytes);
+    LLVMSetGlobalConstant(*global, true);
+    LLVMSetLinkage(*global, LLVMPrivateLinkage);
+    LLVMSetAlignment(*global, CACHE_LINE);
+    return *global;
+}
+
+static LLVMValueRef buffer_address(const struct scope *scope, const struct buffer *buffer) {
+    const struct emitter *emitter = scope->emitter;
+    LLVMValueRef base = scope->values[ARENA], offset = index_constant(emitter, buffer->offset);
+    switch (buffer->space) {
+    case SPACE_CONSTANT: return literal_address(scope->program, buffer);
+    case SPACE_PORT:
+        return LLVMBuildLoad2(emitter->builder, pointer_type(emitter),
+                              slot(emitter, scope->values[PORTS], buffer->port), "");
+    case SPACE_WORKER:
+        base = buffer_address(scope, buffer->loop->workspace);
+        offset = index_step(emitter, offset, scope->share, buffer->loop->share_bytes);
+        break;
+    case SPACE_SLICE:
+        base = buffer_address(scope, buffer->parent);
+        for (int depth = 0; depth < scope->depth; depth++)
+            if (scope->loops[depth] == buffer->loop)
+                offset = index_times(emitter, scope->values[FIRST_INDEX + depth], buffer->bytes);
+        break;
+    case SPACE_SCRATCH: break;
+    }
+    return element_address(emitter, DTYPE_U8, base, offset);
+}
+
+static const struct compiled *compile_kernel(struct program *program, const struct kernel *kernel) {
+    const struct emitter *emitter = program->emitter;
+    const struct product_tiling *product = &kernel->cpu->product;
+    struct text key = {.arena = emitter->arena};
+    kernel_print(&key, kernel);
+    text_format(&key, "%d %d %d", kernel->cpu->shares, (int)product->block_columns,
+                (int)product->block_tiles);
+    struct compiled *compiled = table_find_name(&program->compiled, text_string(&key));
+    if (compiled) return compiled;
+    compiled = ARENA_NEW(emitter->arena, struct compiled);
+    if (!compiled ||
+        !table_add_name(emitter->arena, &program->compiled, text_string(&key), compiled))
+        return NULL;
+
+    LLVMBasicBlockRef resume = LLVMGetInsertBlock(emitter->builder);
+    compiled->first = (kernel->form == FORM_PRODUCT ? emit_product : emit_loops)(emitter, kernel);
+    if (kernel->cpu->splits > 1) compiled->second = emit_second_stage(emitter, kernel);
+    LLVMPositionBuilderAtEnd(emitter->builder, resume);
+    return compiled;
+}
+
+static void call_pointer(const struct emitter *emitter, LLVMValueRef function,
+                         LLVMValueRef *arguments, int count) {
+    LLVMTypeRef types[4];
+    for (int i = 0; i < count; i++) types[i] = LLVMTypeOf(arguments[i]);
+    LLVMTypeRef type =
+        LLVMFunctionType(LLVMVoidTypeInContext(emitter->context), types, count, false);
+    LLVMBuildCall2(emitter->builder, type, function, arguments, count, "");
+}
+
+static LLVMValueRef word(const struct emitter *emitter, int value) {
+    return LLVMConstInt(value_type(emitter, DTYPE_I32, 1), value, false);
+}
+
+static void run_task(const struct scope *scope, LLVMValueRef task, LLVMValueRef argument,
+                     int shares) {
+    const struct emitter *emitter = scope->emitter;
+    if (shares == 1)
+        emit_call(emitter, task, (LLVMValueRef[]){argument, word(emitter, 0)});
+    else
+        call_pointer(emitter, scope->values[FORK],
+                     (LLVMValueRef[]){scope->values[POOL], task, argument, word(emitter, shares)},
+                     4);
+}
+
+static void emit_lap(const struct scope *scope, int kernel) {
+    const struct emitter *emitter = scope->emitter;
+    LLVMValueRef fields[2];
+    LLVMBasicBlockRef after = begin_if(emitter, index_equals(emitter, scope->share, 0));
+    for (int i = 0; i < 2; i++)
+        fields[i] = LLVMBuildLoad2(emitter->builder, pointer_type(emitter),
+                                   slot(emitter, scope->program->stopwatch, i), "");
+    call_pointer(emitter, fields[0], (LLVMValueRef[]){fields[1], word(emitter, kernel)}, 2);
+    end_if(emitter, after);
+}
+
+static void emit_kernel_step(const struct scope *scope, const struct kernel *kernel) {
+    const struct emitter *emitter = scope->emitter;
+    const struct compiled *compiled = compile_kernel(scope->program, kernel);
+    buffer_list arguments = kernel_arguments(emitter->arena, kernel);
+    if (kernel->scratch && !LIST_PUSH(emitter->arena, &arguments, kernel->scratch)) return;
+    if (!compiled || arena_failed(emitter->arena)) return;
+    for (int i = 0; i < arguments.count; i++)
+        LLVMBuildStore(emitter->builder, buffer_address(scope, arguments.items[i]),
+                       slot(emitter, scope->arguments, i));
+    run_task(scope, compiled->first, scope->arguments, kernel->cpu->shares);
+    if (compiled->second) run_task(scope, compiled->second, scope->arguments, 1);
+    if (scope->program->stopwatch) emit_lap(scope, scope->program->kernels++);
+}
+
+static void emit_steps(struct scope *scope, struct step *const *steps, int count);
+
+static void emit_trips(struct scope *scope, const struct step *step, struct range range) {
+    const struct emitter *emitter = scope->emitter;
+    struct loop loop = begin_loop(emitter, range, 1);
+    LLVMValueRef last = index_constant(emitter, step->trips - 1);
+    scope->loops[scope->depth] = step;
+    scope->values[FIRST_INDEX + scope->depth++] =
+        step->reverse ? index_step(emitter, last, loop.index, -1) : loop.index;
+    emit_steps(scope, step->body.items, step->body.count);
+    scope->depth--;
+    end_loop(emitter, &loop);
+}
+
+static LLVMValueRef new_array(const struct emitter *emitter, int count) {
+    return emit_variable(emitter, LLVMArrayType2(pointer_type(emitter), count));
+}
+
+/* Writes what the scope knows into a closure, and starts a task that reads it back as `inner`. */
+static LLVMValueRef begin_outlined(const struct scope *scope, struct scope *inner) {
+    const struct emitter *emitter = scope->emitter;
+    int count = FIRST_INDEX + scope->depth;
+    LLVMValueRef closure = new_array(emitter, count);
+    for (int i = 0; i < count; i++)
+        LLVMBuildStore(emitter->builder, scope->values[i], slot(emitter, closure, i));
+    LLVMValueRef function = begin_procedure(emitter, "steps", "ps");
+    *inner = *scope;
+    for (int i = 0; i < count; i++)
+        inner->values[i] = LLVMBuildLoad2(emitter->builder, LLVMTypeOf(scope->values[i]),
+                                          slot(emitter, LLVMGetParam(function, 0), i), "");
+    inner->share = LLVMBuildZExt(emitter->builder, LLVMGetParam(function, 1),
+                                 LLVMTypeOf(scope->share), "share");
+    inner->arguments = new_array(emitter, scope->program->most_arguments);
+    return closure;
+}
+
+static void emit_shared_loop(const struct scope *scope, const struct step *step) {
+    const struct emitter *emitter = scope->emitter;
+    LLVMBasicBlockRef resume = LLVMGetInsertBlock(emitter->builder);
+    struct scope inner;
+    LLVMValueRef closure = begin_outlined(scope, &inner), task = current_function(emitter);
+    emit_trips(&inner, step, share_range(emitter, inner.share, step->workers, step->trips, 1));
+    end_procedure(emitter, resume);
+    run_task(scope, task, closure, step->workers);
+}
+
+static void emit_outlined(const struct scope *scope, struct step *const *steps, int count) {
+    const struct emitter *emitter = scope->emitter;
+    LLVMBasicBlockRef resume = LLVMGetInsertBlock(emitter->builder);
+    struct scope inner;
+    LLVMValueRef closure = begin_outlined(scope, &inner), task = current_function(emitter);
+    emit_steps(&inner, steps, count);
+    end_procedure(emitter, resume);
+    LLVMValueRef share =
+        LLVMBuildTrunc(emitter->builder, scope->share, value_type(emitter, DTYPE_I32, 1), "");
+    emit_call(emitter, task, (LLVMValueRef[]){closure, share});
+}
+
+static LLVMValueRef is_set(const struct scope *scope, const struct buffer *buffer) {
+    LLVMValueRef value = load_lanes(scope->emitter, buffer->type.dtype,
+                                    buffer_address(scope, buffer), 0, lanes_for(1));
+    return LLVMBuildIsNotNull(scope->emitter->builder, value, "");
+}
+
+static void emit_step(struct scope *scope, const struct step *step) {
+    const struct emitter *emitter = scope->emitter;
+    if (step->kind == STEP_KERNEL) {
+        emit_kernel_step(scope, step->kernel);
+    } else if (step->kind == STEP_LOOP && step->workers > 1) {
+        emit_shared_loop(scope, step);
+    } else if (step->kind == STEP_LOOP) {
+        emit_trips(scope, step, whole_range(emitter, step->trips));
+    } else {
+        LLVMValueRef set = is_set(scope, step->condition);
+        bool wanted = step->kind == STEP_GUARD || step->when;
+        LLVMBasicBlockRef after =
+            begin_if(emitter, wanted ? set : LLVMBuildNot(emitter->builder, set, ""));
+        if (step->kind == STEP_GUARD) LLVMBuildRetVoid(emitter->builder);
+        emit_steps(scope, step->body.items, step->body.count);
+        end_if(emitter, after);
+    }
+}
+
+static void emit_steps(struct scope *scope, struct step *const *steps, int count) {
+    for (int first = 0, end = 0; first < count && !arena_failed(scope->emitter->arena);
+         first = end) {
+        /* A guard returns from the entry, so it stays there. */
+        while (count > STEPS_PER_FUNCTION && end < MIN(count, first + STEPS_PER_FUNCTION) &&
+               steps[end]->kind != STEP_GUARD)
+            end++;
+        if (end > first)
+            emit_outlined(scope, steps + first, end - first);
+        else
+            emit_step(scope, steps[end++]);
+    }
+}
+
+static LLVMValueRef emit_program(struct program program, const struct plan *plan,
+                                 const char *name) {
+    const struct emitter *emitter = program.emitter;
+    kernel_list kernels = {0};
+    collect_kernels(emitter->arena, &plan->steps, &kernels);
+    for (int i = 0; i < kernels.count; i++)
+        program.most_arguments = MAX(program.most_arguments,
+                                     kernel_arguments(emitter->arena, kernels.items[i]).count + 1);
+    program.literals = ARENA_ARRAY(emitter->arena, LLVMValueRef, plan->buffers.count);
+    if (arena_failed(emitter->arena)) return NULL;
+
+    LLVMValueRef entry = begin_procedure(emitter, name, "pppp");
+    struct scope scope = {
+        .program = &program, .emitter = emitter, .share = index_constant(emitter, 0)};
+    for (int i = 0; i < FIRST_INDEX; i++) scope.values[i] = LLVMGetParam(entry, i);
+    scope.arguments = new_array(emitter, program.most_arguments);
+    emit_steps(&scope, plan->steps.items, plan->steps.count);
+    end_procedure(emitter, NULL);
+    return arena_failed(emitter->arena) ? NULL : entry;
+}
+
+LLVMValueRef emit_entry(const struct emitter *emitter, const struct plan *plan, const char *name) {
+    return emit_program((struct program){.emitter = emitter}, plan, name);
+}
+
+LLVMValueRef emit_timed_entry(const struct emitter *emitter, const struct plan *plan,
+                              const char *name) {
+    LLVMTypeRef type = LLVMArrayType2(pointer_type(emitter), 2);
+    LLVMValueRef stopwatch = LLVMAddGlobal(emitter->module, type, STOPWATCH_SYMBOL);
+    LLVMSetInitializer(stopwatch, LLVMConstNull(type));
+    return emit_program((struct program){.emitter = emitter, .stopwatch = stopwatch}, plan, name);
+}

@@ -1,0 +1,129 @@
+#include "codegen/llvm/lanes.h"
+
+/* Up to this stride, whole vectors and a shuffle beat one access for each lane. */
+enum { SHUFFLED_STRIDE = 4 };
+
+struct lanes lanes_for(int active) {
+    int count = 1;
+    while (count < active) count *= 2;
+    return (struct lanes){count, active};
+}
+
+static LLVMTypeRef memory_type(const struct emitter *emitter, enum dtype dtype, int count) {
+    return value_type(emitter, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype, count);
+}
+
+LLVMValueRef element_address(const struct emitter *emitter, enum dtype dtype, LLVMValueRef base,
+                             LLVMValueRef offset) {
+    if (LLVMIsAConstantInt(offset) && LLVMIsNull(offset)) return base;
+    return LLVMBuildGEP2(emitter->builder, memory_type(emitter, dtype, 1), base, &offset, 1, "");
+}
+
+LLVMValueRef lane_steps(const struct emitter *emitter, enum dtype dtype, int count, int64_t step) {
+    LLVMValueRef steps[MOST_LANES];
+    for (int i = 0; i < count; i++)
+        steps[i] = emit_constant(emitter, dtype, 1, (union scalar){.integer = i * step});
+    return count == 1 ? steps[0] : LLVMConstVector(steps, count);
+}
+
+/* Over `lanes.count * stride` lanes, true at every `stride`th of the active ones. */
+static LLVMValueRef spaced_mask(const struct emitter *emitter, struct lanes lanes, int stride) {
+    LLVMValueRef bits[MOST_LANES];
+    for (int i = 0; i < lanes.count * stride; i++)
+        bits[i] = LLVMConstInt(value_type(emitter, DTYPE_BOOL, 1),
+                               i % stride == 0 && i / stride < lanes.active, false);
+    return LLVMConstVector(bits, lanes.count * stride);
+}
+
+LLVMValueRef lane_mask(const struct emitter *emitter, struct lanes lanes) {
+    return spaced_mask(emitter, lanes, 1);
+}
+
+LLVMValueRef shuffle_lanes(const struct emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                           const int *from, int count) {
+    LLVMValueRef indices[MOST_LANES];
+    for (int i = 0; i < count; i++)
+        indices[i] = LLVMConstInt(value_type(emitter, DTYPE_I32, 1), from[i], false);
+    if (count == 1) return LLVMBuildExtractElement(emitter->builder, a, indices[0], "");
+    return LLVMBuildShuffleVector(emitter->builder, a, b ? b : LLVMConstNull(LLVMTypeOf(a)),
+                                  LLVMConstVector(indices, count), "");
+}
+
+static bool is_shuffled(LLVMValueRef address, int64_t stride, struct lanes lanes) {
+    return value_lanes(address) == 1 && stride >= 1 && stride <= SHUFFLED_STRIDE &&
+           lanes.count * stride <= MOST_LANES;
+}
+
+static LLVMValueRef alignment_of(const struct emitter *emitter, enum dtype dtype) {
+    return LLVMConstInt(value_type(emitter, DTYPE_I32, 1), dtype_size(dtype), false);
+}
+
+static LLVMValueRef lane_addresses(const struct emitter *emitter, enum dtype dtype,
+                                   LLVMValueRef address, int64_t stride, struct lanes lanes) {
+    return element_address(emitter, dtype, address,
+                           lane_steps(emitter, DTYPE_I64, lanes.count, stride));
+}
+
+static LLVMValueRef load_stored_form(const struct emitter *emitter, enum dtype dtype,
+                                     LLVMValueRef address, int64_t stride, struct lanes lanes) {
+    bool shuffled = is_shuffled(address, stride, lanes);
+    int span = shuffled ? (int)stride : 1;
+    if (lanes.count == 1 || (shuffled && span == 1 && lanes.active == lanes.count)) {
+        LLVMValueRef value =
+            LLVMBuildLoad2(emitter->builder, memory_type(emitter, dtype, lanes.count), address, "");
+        LLVMSetAlignment(value, dtype_size(dtype));
+        return value;
+    }
+    if (!shuffled) address = lane_addresses(emitter, dtype, address, stride, lanes);
+    LLVMTypeRef types[] = {memory_type(emitter, dtype, lanes.count * span), LLVMTypeOf(address)};
+    LLVMValueRef arguments[] = {address, alignment_of(emitter, dtype),
+                                spaced_mask(emitter, lanes, span), LLVMConstNull(types[0])};
+    LLVMValueRef value = emit_intrinsic(
+        emitter, shuffled ? "llvm.masked.load" : "llvm.masked.gather", types, 2, arguments, 4);
+    if (span == 1) return value;
+    int from[MOST_LANES];
+    for (int i = 0; i < lanes.count; i++) from[i] = i * span;
+    return shuffle_lanes(emitter, value, NULL, from, lanes.count);
+}
+
+LLVMValueRef load_lanes(const struct emitter *emitter, enum dtype dtype, LLVMValueRef address,
+                        int64_t stride, struct lanes lanes) {
+    LLVMValueRef value = load_stored_form(emitter, dtype, address, stride, lanes);
+    if (dtype != DTYPE_BOOL) return value;
+    return LLVMBuildICmp(emitter->builder, LLVMIntNE, value, LLVMConstNull(LLVMTypeOf(value)), "");
+}
+
+void store_lanes(const struct emitter *emitter, enum dtype dtype, LLVMValueRef address,
+                 int64_t stride, struct lanes lanes, LLVMValueRef value) {
+    bool shuffled = is_shuffled(address, stride, lanes);
+    int span = shuffled ? (int)stride : 1;
+    value = emit_splat(emitter, value, lanes.count);
+    if (dtype == DTYPE_BOOL)
+        value =
+            LLVMBuildZExt(emitter->builder, value, memory_type(emitter, dtype, lanes.count), "");
+    if (lanes.count == 1 || (shuffled && span == 1 && lanes.active == lanes.count)) {
+        LLVMSetAlignment(LLVMBuildStore(emitter->builder, value, address), dtype_size(dtype));
+        return;
+    }
+    if (span > 1) {
+        int from[MOST_LANES];
+        for (int i = 0; i < lanes.count * span; i++) from[i] = i / span;
+        value = shuffle_lanes(emitter, value, NULL, from, lanes.count * span);
+    }
+    if (!shuffled) address = lane_addresses(emitter, dtype, address, stride, lanes);
+    LLVMTypeRef types[] = {LLVMTypeOf(value), LLVMTypeOf(address)};
+    LLVMValueRef arguments[] = {value, address, alignment_of(emitter, dtype),
+                                spaced_mask(emitter, lanes, span)};
+    emit_intrinsic(emitter, shuffled ? "llvm.masked.store" : "llvm.masked.scatter", types, 2,
+                   arguments, 4);
+}
+
+void emit_prefetch(const struct emitter *emitter, LLVMValueRef address, int64_t bytes_ahead) {
+    enum { READ = 0, SECOND_LEVEL = 2, DATA = 1 };
+    LLVMTypeRef word = value_type(emitter, DTYPE_I32, 1), pointer = pointer_type(emitter);
+    LLVMValueRef arguments[] = {
+        element_address(emitter, DTYPE_U8, address, index_constant(emitter, bytes_ahead)),
+        LLVMConstInt(word, READ, false), LLVMConstInt(word, SECOND_LEVEL, false),
+        LLVMConstInt(word, DATA, false)};
+    emit_intrinsic(emitter, "llvm.prefetch", &pointer, 1, arguments, 4);
+}

@@ -1,0 +1,223 @@
+/* The loop nest of a kernel that is not a product: parallel dimensions outside, reduced ones
+ * inside, with the running sums in registers. */
+#include "codegen/llvm/kernel.h"
+
+#include "codegen/llvm/body.h"
+#include "codegen/llvm/elementwise.h"
+#include "codegen/llvm/reduction.h"
+#include "passes/tile_cpu.h"
+
+struct nest {
+    enum part parts;
+    int parallel_rank;
+    struct range shared; /* the range of `share_dim` */
+    LLVMValueRef split;
+    struct reduction *reductions; /* by instruction */
+};
+
+static bool runs_along(const struct instruction *instruction) {
+    return instruction->code == CODE_REDUCE || instruction->code == CODE_PREFIX;
+}
+
+static enum dtype term_dtype(const struct kernel *kernel, int position) {
+    return kernel->body.items[kernel->body.items[position].operands[0]].dtype;
+}
+
+static LLVMValueRef convert(const struct point *point, LLVMValueRef value, enum dtype from,
+                            enum dtype to) {
+    return emit_elementwise(point->emitter, OP_CAST, from, to, &value);
+}
+
+/* Sums that may be long, a prefix and the sum of partial sums, are kept in f64. */
+static void begin_reductions(const struct point *point, struct nest *nest, int lanes,
+                             bool combining) {
+    const struct kernel *kernel = point->kernel;
+    for (int i = 0; i < kernel->body.count; i++) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        if (!runs_along(instruction)) continue;
+        struct reduction *reduction = &nest->reductions[i];
+        *reduction = (struct reduction){instruction->op, term_dtype(kernel, i), instruction->dtype,
+                                        .lanes = lanes};
+        if (combining && reduction->op == OP_CONTRACT) reduction->op = OP_SUM;
+        if ((combining || instruction->code == CODE_PREFIX) && reduction->dtype == DTYPE_F32)
+            reduction->dtype = DTYPE_F64;
+        begin_reduction(point->emitter, reduction);
+    }
+}
+
+static void set_result(const struct point *point, const struct nest *nest, int position,
+                       struct partial result) {
+    point->values[position] = result.position
+                                  ? result.position
+                                  : convert(point, result.value, nest->reductions[position].dtype,
+                                            point->kernel->body.items[position].dtype);
+}
+
+static void run_inner_part(const struct point *point, const struct nest *nest) {
+    const struct kernel *kernel = point->kernel;
+    for (int i = 0; i < kernel->body.count; i++) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        const struct reduction *reduction = &nest->reductions[i];
+        if (!runs_along(instruction)) continue;
+        const int *operands = instruction->operands;
+        struct partial term = {
+            convert(point, point->values[operands[0]], term_dtype(kernel, i), reduction->dtype),
+            operands[1] == NO_OPERAND ? NULL : point->values[operands[1]]};
+        feed_reduction(point->emitter, reduction, term, point->lanes);
+        if (instruction->code != CODE_PREFIX) continue;
+        set_result(point, nest, i, read_reduction(point->emitter, reduction));
+        compute_ready(point, PART_INNER);
+    }
+    store_results(point, PART_INNER);
+}
+
+static void run_tail(const struct point *point) {
+    compute_ready(point, PART_TAIL);
+    store_results(point, PART_TAIL);
+}
+
+static void walk_next_dim(const struct point *point, struct nest *nest, point_visitor *visit) {
+    int dim = axis_count(point->known);
+    bool shared = dim == point->kernel->cpu->share_dim;
+    walk_dim(point, dim,
+             shared ? nest->shared : whole_range(point->emitter, point->kernel->extents[dim]),
+             visit, nest);
+}
+
+static void visit_reduced(const struct point *point, void *nest) {
+    compute_ready(point, PART_INNER);
+    if (axis_count(point->known) < point->kernel->rank)
+        walk_next_dim(point, nest, visit_reduced);
+    else
+        run_inner_part(point, nest);
+}
+
+/* Where one split's partial value (field 0) or position (field 1) is kept for this point. */
+static LLVMValueRef partial_address(const struct point *point, const struct nest *nest,
+                                    int position, int field, enum dtype dtype) {
+    const struct emitter *emitter = point->emitter;
+    const struct kernel *kernel = point->kernel;
+    struct access dense = {0};
+    int64_t points = 1;
+    for (int dim = nest->parallel_rank - 1; dim >= 0; dim--) {
+        dense.strides[dim] = points;
+        points *= kernel->extents[dim];
+    }
+    int64_t start =
+        partials_start(kernel, position) + field * kernel->cpu->splits * points * PARTIAL_BYTES;
+    LLVMValueRef array =
+        element_address(emitter, DTYPE_U8, point->scratch, index_constant(emitter, start));
+    return element_address(emitter, dtype, array,
+                           index_step(emitter, access_offset(point, &dense), nest->split, points));
+}
+
+static void store_partial(const struct point *point, const struct nest *nest, int position,
+                          struct partial partial) {
+    const struct reduction *reduction = &nest->reductions[position];
+    const LLVMValueRef fields[] = {partial.value, partial.position};
+    const enum dtype dtypes[] = {reduction->dtype, reduction->position_dtype};
+    for (int field = 0; field < 2 && fields[field]; field++)
+        store_lanes(point->emitter, dtypes[field],
+                    partial_address(point, nest, position, field, dtypes[field]), 1, point->lanes,
+                    fields[field]);
+}
+
+static struct partial load_partial(const struct point *point, const struct nest *nest,
+                                   int position) {
+    const struct reduction *reduction = &nest->reductions[position];
+    const enum dtype dtypes[] = {term_dtype(point->kernel, position), reduction->position_dtype};
+    LLVMValueRef fields[2] = {0};
+    for (int field = 0; field < 1 + (reduction->op == OP_ARGMAX); field++)
+        fields[field] = load_lanes(point->emitter, dtypes[field],
+                                   partial_address(point, nest, position, field, dtypes[field]), 1,
+                                   point->lanes);
+    return (struct partial){convert(point, fields[0], dtypes[0], reduction->dtype), fields[1]};
+}
+
+static void reduce_at(const struct point *point, struct nest *nest) {
+    const struct kernel *kernel = point->kernel;
+    const struct cpu_tiling *tiling = kernel->cpu;
+    bool folds = tiling->vector_dim >= nest->parallel_rank;
+    int lanes = point->lanes.count;
+    if (folds)
+        lanes = lanes_for((int)MIN(tiling->lanes, kernel->extents[tiling->vector_dim])).count;
+    begin_reductions(point, nest, lanes, false);
+    visit_reduced(point, nest);
+    for (int i = 0; i < kernel->body.count; i++) {
+        if (kernel->body.items[i].code != CODE_REDUCE) continue;
+        struct partial result =
+            (folds ? fold_reduction : read_reduction)(point->emitter, &nest->reductions[i]);
+        (tiling->splits > 1 ? store_partial : set_result)(point, nest, i, result);
+    }
+    if (tiling->splits == 1) run_tail(point);
+}
+
+static void combine_at(const struct point *point, struct nest *nest) {
+    const struct emitter *emitter = point->emitter;
+    const struct kernel *kernel = point->kernel;
+    begin_reductions(point, nest, point->lanes.count, true);
+    struct loop loop = begin_loop(emitter, whole_range(emitter, kernel->cpu->splits), 1);
+    nest->split = loop.index;
+    for (int i = 0; i < kernel->body.count; i++)
+        if (kernel->body.items[i].code == CODE_REDUCE)
+            feed_reduction(emitter, &nest->reductions[i], load_partial(point, nest, i),
+                           point->lanes);
+    end_loop(emitter, &loop);
+    for (int i = 0; i < kernel->body.count; i++)
+        if (kernel->body.items[i].code == CODE_REDUCE)
+            set_result(point, nest, i, read_reduction(emitter, &nest->reductions[i]));
+    run_tail(point);
+}
+
+static void visit_parallel(const struct point *point, void *context) {
+    struct nest *nest = context;
+    if (axis_count(point->known) < nest->parallel_rank) {
+        compute_ready(point, nest->parts);
+        walk_next_dim(point, nest, visit_parallel);
+    } else if (nest->parts == PART_TAIL) {
+        combine_at(point, nest);
+    } else {
+        reduce_at(point, nest);
+    }
+}
+
+static bool begin_nest(struct point *point, struct nest *nest, const struct emitter *emitter,
+                       const struct kernel *kernel, enum part parts) {
+    *nest =
+        (struct nest){.parts = parts, .parallel_rank = axis_count(kernel_parallel_dims(kernel))};
+    nest->reductions = ARENA_ARRAY(emitter->arena, struct reduction, kernel->body.count);
+    return nest->reductions &&
+           begin_kernel(point, emitter, kernel, parts == PART_TAIL ? "combine" : "loops");
+}
+
+LLVMValueRef emit_loops(const struct emitter *emitter, const struct kernel *kernel) {
+    const struct cpu_tiling *tiling = kernel->cpu;
+    struct point point;
+    struct nest nest;
+    if (!begin_nest(&point, &nest, emitter, kernel, tiling->splits > 1 ? PART_INNER : PART_BOTH))
+        return NULL;
+    int dim = tiling->share_dim;
+    struct loop splits = {0};
+    if (tiling->splits > 1) {
+        splits = begin_loop(
+            emitter, share_range(emitter, point.share, tiling->shares, tiling->splits, 1), 1);
+        nest.split = splits.index;
+        nest.shared = piece_range(emitter, nest.split, tiling->split_length, kernel->extents[dim]);
+    } else if (dim != NO_DIM) {
+        nest.shared = share_range(emitter, point.share, tiling->shares, kernel->extents[dim],
+                                  dim == tiling->vector_dim ? tiling->lanes : 1);
+    }
+    visit_parallel(&point, &nest);
+    end_loop(emitter, &splits);
+    end_procedure(emitter, NULL);
+    return current_function(emitter);
+}
+
+LLVMValueRef emit_second_stage(const struct emitter *emitter, const struct kernel *kernel) {
+    struct point point;
+    struct nest nest;
+    if (!begin_nest(&point, &nest, emitter, kernel, PART_TAIL)) return NULL;
+    visit_parallel(&point, &nest);
+    end_procedure(emitter, NULL);
+    return current_function(emitter);
+}

@@ -1,0 +1,248 @@
+/* The loops around a product's register tiles, as struct product_tiling describes them. The tall
+ * operand is read where it lies, at any strides, which is what makes a convolution a product. */
+#include "codegen/llvm/kernel.h"
+
+#include "codegen/llvm/body.h"
+#include "codegen/llvm/product_tile.h"
+#include "passes/tile_cpu.h"
+
+enum { THE_SUM = 2 };
+
+struct task {
+    const struct emitter *emitter;
+    const struct kernel *kernel;
+    const struct product_tiling *tiling;
+    enum dtype dtype;
+    int vector_dim, width;
+    int64_t panel; /* columns in a register tile */
+    LLVMValueRef packed, sums;
+    struct range columns, tiles, depth;
+    LLVMValueRef depth_block;
+    LLVMValueRef tile_sums, tile_start; /* of the tile whose tail is being written */
+};
+
+static LLVMValueRef operand_address(const struct task *task, const struct point *point, int side) {
+    return element_address(task->emitter, task->dtype, point->buffers[side],
+                           access_offset(point, &task->kernel->body.items[side].access));
+}
+
+static LLVMValueRef difference(const struct task *task, LLVMValueRef a, LLVMValueRef b) {
+    return index_step(task->emitter, a, b, -1);
+}
+
+/* Sets the indices of dimensions [first, end) from the digits of `number`. */
+static struct point decode(struct point point, int first, int end, LLVMValueRef number) {
+    for (int dim = end - 1; dim >= first; dim--)
+        point = point_at(
+            &point, dim,
+            dim == first ? number : take_digit(point.emitter, &number, point.kernel->extents[dim]));
+    return point;
+}
+
+static LLVMValueRef packed_address(const struct task *task, const struct point *point) {
+    const struct emitter *emitter = task->emitter;
+    struct access access = packed_access(task->kernel);
+    LLVMValueRef panel = difference(task, point->index[task->vector_dim], task->columns.first);
+    LLVMValueRef offset = take_digit(emitter, &panel, task->panel);
+    offset = index_step(emitter, offset, panel, task->panel * task->tiling->depth);
+    offset =
+        index_step(emitter, offset, task->depth.first, -access.strides[task->tiling->depth_dim]);
+    return element_address(emitter, task->dtype, task->packed,
+                           index_step(emitter, offset, access_offset(point, &access), 1));
+}
+
+static void pack_vector(const struct point *point, void *context) {
+    const struct task *task = context;
+    int wide = task->tiling->wide;
+    int64_t stride = task->kernel->body.items[wide].access.strides[task->vector_dim];
+    LLVMValueRef vector = load_lanes(task->emitter, task->dtype, operand_address(task, point, wide),
+                                     stride, (struct lanes){task->width, point->lanes.active});
+    store_lanes(task->emitter, task->dtype, packed_address(task, point), 1, lanes_for(task->width),
+                vector);
+}
+
+static struct range depth_range(const struct task *task, int dim) {
+    return dim == task->tiling->depth_dim ? task->depth
+                                          : whole_range(task->emitter, task->kernel->extents[dim]);
+}
+
+/* Whether the wide operand runs along the last reduced dimension, for at least a vector. */
+static bool packs_by_transposing(const struct task *task) {
+    const int64_t *strides = task->kernel->body.items[task->tiling->wide].access.strides;
+    int last = task->kernel->rank - 1;
+    int64_t shortest = task->kernel->extents[last];
+    if (last == task->tiling->depth_dim) shortest = (shortest - 1) % task->tiling->depth_length + 1;
+    return strides[last] == 1 && strides[task->vector_dim] != 1 && shortest >= task->width;
+}
+
+static void pack_squares(const struct task *task, const struct point *point) {
+    const struct emitter *emitter = task->emitter;
+    int last = task->kernel->rank - 1, wide = task->tiling->wide;
+    struct range range = depth_range(task, last);
+    struct loop columns = begin_loop(emitter, task->columns, task->width);
+    struct loop depth = begin_loop(emitter, range, task->width);
+    LLVMValueRef overshoot =
+        index_plus(emitter, difference(task, range.end, depth.index), -task->width);
+    struct point corner = point_at(
+        point, last, index_step(emitter, depth.index, index_at_most(emitter, overshoot, 0), 1));
+    corner = point_at(&corner, task->vector_dim, columns.index);
+    LLVMValueRef arguments[] = {
+        operand_address(task, &corner, wide),
+        index_constant(emitter, task->kernel->body.items[wide].access.strides[task->vector_dim]),
+        difference(task, task->columns.end, columns.index), packed_address(task, &corner),
+        index_constant(emitter, task->panel)};
+    LLVMValueRef transpose = transpose_function(emitter, task->dtype, task->width);
+    if (transpose) emit_call(emitter, transpose, arguments);
+    end_loop(emitter, &depth);
+    end_loop(emitter, &columns);
+}
+
+static void pack(const struct point *point, void *context) {
+    const struct task *task = context;
+    int dim = task->tiling->depth_dim;
+    while (axis_in(point->known, dim)) dim++;
+    if (dim == task->kernel->rank)
+        walk_dim(point, task->vector_dim, task->columns, pack_vector, context);
+    else if (dim == task->kernel->rank - 1 && packs_by_transposing(task))
+        pack_squares(task, point);
+    else
+        walk_dim(point, dim, depth_range(task, dim), pack, context);
+}
+
+static void call_tile(const struct task *task, const struct point *row, LLVMValueRef column,
+                      int columns) {
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    struct point corner = point_at(row, task->vector_dim, column);
+    LLVMValueRef within = difference(task, column, task->columns.first);
+    LLVMValueRef arguments[] = {operand_address(task, &corner, !t->wide),
+                                t->packs ? element_address(emitter, task->dtype, task->packed,
+                                                           index_times(emitter, within, t->depth))
+                                         : operand_address(task, &corner, t->wide),
+                                element_address(emitter, task->dtype, task->tile_sums, within),
+                                difference(task, task->depth.end, task->depth.first),
+                                index_constant(emitter, t->block_columns),
+                                task->depth_block};
+    LLVMValueRef tile = tile_function(emitter, task->kernel, columns);
+    if (tile) emit_call(emitter, tile, arguments);
+}
+
+static void sweep_columns(const struct task *task, const struct point *row) {
+    const struct emitter *emitter = task->emitter;
+    int64_t extent = task->kernel->extents[task->vector_dim],
+            whole = extent / task->panel * task->panel;
+    if (whole) {
+        struct range range = {task->columns.first,
+                              index_at_most(emitter, task->columns.end, whole)};
+        struct loop loop = begin_loop(emitter, range, task->panel);
+        call_tile(task, row, loop.index, (int)task->panel);
+        end_loop(emitter, &loop);
+    }
+    if (whole == extent) return;
+    LLVMBasicBlockRef after = begin_if(emitter, index_equals(emitter, task->columns.end, extent));
+    call_tile(task, row, index_constant(emitter, whole), (int)(extent - whole));
+    end_if(emitter, after);
+}
+
+static void finish_vector(const struct point *point, void *context) {
+    const struct task *task = context;
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    LLVMValueRef row = difference(task, point->index[t->row_dim], task->tile_start);
+    if (t->row_dim + 1 < task->vector_dim)
+        row = index_step(emitter, point->index[t->row_dim + 1], row, t->rows / t->tile_length);
+    LLVMValueRef column = difference(task, point->index[task->vector_dim], task->columns.first);
+    LLVMValueRef address = element_address(emitter, task->dtype, task->tile_sums,
+                                           index_step(emitter, column, row, t->block_columns));
+    point->values[THE_SUM] =
+        load_lanes(emitter, task->dtype, address, 1, lanes_for(point->lanes.count));
+    compute_ready(point, PART_TAIL);
+    store_results(point, PART_TAIL);
+}
+
+static void finish_row(const struct point *point, void *context) {
+    const struct task *task = context;
+    int last_row_dim = task->vector_dim - 1;
+    compute_ready(point, PART_TAIL);
+    if (axis_in(point->known, last_row_dim))
+        walk_dim(point, task->vector_dim, task->columns, finish_vector, context);
+    else
+        walk_dim(point, last_row_dim,
+                 whole_range(task->emitter, task->kernel->extents[last_row_dim]), finish_row,
+                 context);
+}
+
+static void run_tile(struct task *task, const struct point *block, LLVMValueRef tile) {
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    int64_t extent = task->kernel->extents[t->row_dim];
+    int64_t sums_stride = t->depth_blocks == 1 ? 0 : t->rows * t->block_columns;
+    task->tile_sums = element_address(
+        emitter, task->dtype, task->sums,
+        index_times(emitter, difference(task, tile, task->tiles.first), sums_stride));
+    LLVMValueRef along = t->row_dim == t->first_row_dim
+                             ? tile
+                             : take_digit(emitter, &tile, divide_up(extent, t->tile_length));
+    struct point line = decode(*block, t->first_row_dim, t->row_dim, tile);
+    struct range rows = piece_range(emitter, along, t->tile_length, extent);
+    task->tile_start = index_plus(emitter, rows.end, -t->tile_length);
+
+    struct point corner = point_at(&line, t->row_dim, task->tile_start);
+    corner = point_at(&corner, t->depth_dim, task->depth.first);
+    sweep_columns(task, &corner);
+
+    LLVMBasicBlockRef after =
+        begin_if(emitter, index_equals(emitter, task->depth_block, t->depth_blocks - 1));
+    walk_dim(&line, t->row_dim, rows, finish_row, task);
+    end_if(emitter, after);
+}
+
+static void run_task(struct task *task, const struct point *batch) {
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    int64_t extent = task->kernel->extents[t->depth_dim];
+    struct loop depth = begin_loop(emitter, whole_range(emitter, t->depth_blocks), 1);
+    LLVMValueRef outer = task->depth_block = depth.index;
+    LLVMValueRef piece = take_digit(emitter, &outer, divide_up(extent, t->depth_length));
+    task->depth = piece_range(emitter, piece, t->depth_length, extent);
+    struct point block = decode(*batch, task->vector_dim + 1, t->depth_dim, outer);
+    if (t->packs) pack(&block, task);
+    struct loop tiles = begin_loop(emitter, task->tiles, 1);
+    run_tile(task, &block, tiles.index);
+    end_loop(emitter, &tiles);
+    end_loop(emitter, &depth);
+}
+
+LLVMValueRef emit_product(const struct emitter *emitter, const struct kernel *kernel) {
+    const struct cpu_tiling *tiling = kernel->cpu;
+    const struct product_tiling *t = &tiling->product;
+    struct point point;
+    if (!begin_kernel(&point, emitter, kernel, "product")) return NULL;
+    struct task task = {emitter,
+                        kernel,
+                        t,
+                        kernel->body.items[0].dtype,
+                        tiling->vector_dim,
+                        tiling->width,
+                        .panel = (int64_t)t->vectors * tiling->width};
+    task.packed = element_address(emitter, DTYPE_U8, point.scratch,
+                                  index_times(emitter, point.share, t->share_bytes));
+    task.sums =
+        element_address(emitter, DTYPE_U8, task.packed, index_constant(emitter, t->packed_bytes));
+    compute_ready(&point, PART_TAIL);
+
+    int64_t tasks =
+        kernel_points(kernel, all_axes(t->first_row_dim)) * t->column_blocks * t->tile_blocks;
+    struct loop loop =
+        begin_loop(emitter, share_range(emitter, point.share, tiling->shares, tasks, 1), 1);
+    LLVMValueRef rest = loop.index;
+    task.columns = piece_range(emitter, take_digit(emitter, &rest, t->column_blocks),
+                               t->block_columns, kernel->extents[task.vector_dim]);
+    task.tiles =
+        piece_range(emitter, take_digit(emitter, &rest, t->tile_blocks), t->block_tiles, t->tiles);
+    struct point batch = decode(point, 0, t->first_row_dim, rest);
+    run_task(&task, &batch);
+    end_loop(emitter, &loop);
+    end_procedure(emitter, NULL);
+    return current_function(emitter);
+}

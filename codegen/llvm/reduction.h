@@ -1,0 +1,31 @@
+/* The running state of a REDUCE or a PREFIX, lane by lane. */
+#ifndef TAUT_CODEGEN_LLVM_REDUCTION_H
+#define TAUT_CODEGEN_LLVM_REDUCTION_H
+
+#include "codegen/llvm/lanes.h"
+#include "ir/op.h"
+
+/* A result so far. Only OP_ARGMAX has a position. */
+struct partial {
+    LLVMValueRef value, position;
+};
+
+struct reduction {
+    enum op op;
+    enum dtype dtype, position_dtype;
+    int lanes;
+    struct partial variables;
+};
+
+/* Sets up the variables of a reduction whose other fields are filled in. */
+void begin_reduction(const struct emitter *emitter, struct reduction *reduction);
+
+/* Takes a term into the first lanes. For OP_CONTRACT, its two fields are the factors. */
+void feed_reduction(const struct emitter *emitter, const struct reduction *reduction,
+                    struct partial term, struct lanes lanes);
+
+struct partial read_reduction(const struct emitter *emitter, const struct reduction *reduction);
+/* Combines the lanes, by halves. */
+struct partial fold_reduction(const struct emitter *emitter, const struct reduction *reduction);
+
+#endif
