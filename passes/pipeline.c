@@ -13,6 +13,7 @@
 #include "passes/poison.h"
 #include "passes/reuse.h"
 #include "passes/schedule.h"
+#include "passes/tile_cpu.h"
 #include "passes/tile_cuda.h"
 #include "passes/watch_finite.h"
 
@@ -23,7 +24,7 @@ static void renumber(struct compilation *compilation) {
 }
 
 static void tile(struct compilation *compilation) {
-    if (compilation->settings.target.device == DEVICE_CUDA) tile_cuda(compilation);
+    (compilation->settings.target.device == DEVICE_CUDA ? tile_cuda : tile_cpu)(compilation);
 }
 
 enum stage { STAGE_EXPAND, STAGE_OPTIMISE };

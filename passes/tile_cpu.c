@@ -207,6 +207,5 @@ static void tile_steps(struct plan *plan, const struct target *target, const ste
 
 void tile_cpu(struct compilation *compilation) {
     const struct target *target = &compilation->settings.target;
-    if (target->device == DEVICE_CPU)
-        tile_steps(compilation->plan, target, &compilation->plan->steps, target->threads);
+    tile_steps(compilation->plan, target, &compilation->plan->steps, target->threads);
 }
