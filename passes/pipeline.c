@@ -8,11 +8,14 @@
 #include "passes/differentiate.h"
 #include "passes/fuse.h"
 #include "passes/guard.h"
+#include "passes/layout.h"
 #include "passes/lower.h"
+#include "passes/normalise.h"
 #include "passes/place.h"
 #include "passes/poison.h"
 #include "passes/reuse.h"
 #include "passes/schedule.h"
+#include "passes/simplify.h"
 #include "passes/tile_cpu.h"
 #include "passes/tile_cuda.h"
 #include "passes/watch_finite.h"
@@ -39,6 +42,9 @@ static const struct pass {
     {"differentiate", differentiate, STAGE_EXPAND},
     {"watch-finite", watch_finite, STAGE_EXPAND},
     {"batch", batch, STAGE_EXPAND},
+    {"simplify", simplify, STAGE_OPTIMISE},
+    {"normalise", normalise, STAGE_OPTIMISE},
+    {"layout", layout, STAGE_OPTIMISE},
     {"lower", lower, STAGE_OPTIMISE},
     {"fuse", fuse, STAGE_OPTIMISE},
     {"poison", poison, STAGE_OPTIMISE},

@@ -8,8 +8,10 @@
 /* Removes work: folds, shares, regroups sums of products, and moves work out of loops. */
 void simplify(struct compilation *compilation);
 
-/* Only the local rules and the clean-up of loops. It regroups and hoists nothing, so it is the one
- * to run after recomputation: a copy keeps its original's bits, and stays where it was put. */
+/* Only the local rules and the cleaning of blocks' edges: it regroups and hoists nothing. */
 void tidy(struct compilation *compilation);
+
+/* Drops dead carries, slices, captures and stacks. Layouts and generations stay as they are. */
+void prune_step(struct compilation *compilation);
 
 #endif

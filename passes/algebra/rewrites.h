@@ -1,0 +1,24 @@
+/* The rewrites that look beyond one node. Each is in the file that its comment names. */
+#ifndef TAUT_PASSES_ALGEBRA_REWRITES_H
+#define TAUT_PASSES_ALGEBRA_REWRITES_H
+
+#include "passes/algebra/walk.h"
+
+/* regroup.c: evaluates a sum of products in its cheapest order. */
+extern const struct rewrite regroup_products;
+
+/* addends.c: a * b + a * c becomes a * (b + c). */
+extern const struct rewrite factor_products;
+/* addends.c: products that add up to one large result become one product. */
+extern const struct rewrite join_products;
+
+/* prune.c: drops what a block takes or gives in vain. */
+extern const struct rewrite prune_blocks;
+/* edges.c: moves views across the edges of blocks, and merges equal values there. */
+extern const struct rewrite clean_blocks;
+/* twins.c: runs scans over the same operands as one. */
+extern const struct rewrite merge_twin_scans;
+/* hoist.c: moves work out of scans. */
+extern const struct rewrite hoist_from_scans;
+
+#endif

@@ -1,0 +1,65 @@
+/* The walk that every algebraic rewrite is written on. It copies the live nodes of a graph and of
+ * its blocks, offers each to a rewriter, and applies the local rules to whatever is built. */
+#ifndef TAUT_PASSES_ALGEBRA_WALK_H
+#define TAUT_PASSES_ALGEBRA_WALK_H
+
+#include "passes/algebra/axes.h"
+#include "passes/compilation.h"
+
+struct walk;
+
+/* Builds the value of a node of `source` in `target`, or gives NULL to have the node copied. For a
+ * tuple it may instead fill in walk_results, and give any value but NULL. */
+typedef ir_value node_rewriter(struct walk *walk, ir_value node);
+
+struct rewrite {
+    node_rewriter *node;                /* may be NULL */
+    void (*prepare)(struct walk *walk); /* before the first node of each graph; may be NULL */
+};
+
+/* What is known of a node of the graph being read. */
+struct node_use {
+    int count;         /* of operands of live nodes and of results; 0 if it is dead */
+    ir_value user;     /* the last node that uses it, or NULL */
+    ir_value *results; /* for a tuple, their new values, if the rewriter gave them */
+};
+
+/* NULL on failure. */
+struct node_use *find_node_uses(struct arena *arena, const struct graph *graph);
+
+struct walk {
+    struct arena *arena;
+    const struct compilation *compilation;
+    const struct rewrite *rewrite;
+    const struct graph *source;
+    struct graph *target;
+    ir_value *map;
+    struct node_use *uses;
+    const ir_value *order; /* of the source's nodes; `prepare` may choose another */
+    void *state;           /* the rewrite's own */
+    value_list settled;
+};
+
+/* Replaces the step by the outcome of these rewrites, in order. What they allocate on the way is
+ * released. */
+void run_rewrites(struct compilation *compilation, const struct rewrite *const *rewrites,
+                  int count);
+
+/* The new value of a node's operand. */
+ir_value walk_operand(const struct walk *walk, ir_value node, int operand);
+bool walk_used_once(const struct walk *walk, ir_value node);
+/* Room for the new value of each of a tuple's results, or NULL. */
+ir_value *walk_results(struct walk *walk, ir_value tuple);
+/* Applies a rewrite to a block's body, which starts with this state. NULL on failure. */
+const struct graph *walk_body(const struct walk *walk, const struct rewrite *rewrite,
+                              const struct graph *body, void *state);
+
+/* For `prepare`. A node's level is the most nodes with this op on any path that ends at it, so such
+ * nodes of one level are independent. Orders the walk to reach them together, after all of their
+ * operands. NULL on failure. */
+int *walk_by_levels(struct walk *walk, enum op op);
+
+/* The local rules, and nothing else. */
+extern const struct rewrite local_rewrite;
+
+#endif
