@@ -7,6 +7,7 @@ enum {
     POINTS_FOR_A_LANE = 8,   /* fewer do not pay for combining the lanes */
     POINTS_FOR_A_SPLIT = 32, /* for each lane; fewer do not pay for a second stage */
     LONGEST_CHAIN = 1 << 14, /* of additions in one thread, which bounds the rounding error */
+    UNROLLED_MIN_TURNS = 16,
     MAX_PACKED_ACCESSES = 16,
     MAX_PACKED_BODY = 256,
     MAX_OWNERS = 64,
@@ -24,6 +25,12 @@ static int power_reaching(int64_t count, int most) {
 
 static int64_t parallel_points(const struct kernel *kernel) {
     return kernel_points(kernel, kernel_parallel_dims(kernel));
+}
+
+bool kernel_reduces(const struct kernel *kernel) {
+    for (int i = 0; i < kernel->body.count; i++)
+        if (kernel->body.items[i].code == CODE_REDUCE) return true;
+    return false;
 }
 
 static int last_dim(axis_set dims) {
@@ -112,6 +119,7 @@ static void split_reduction(const struct kernel *kernel, struct cuda_tiling *til
 }
 
 static bool walks_reduced_dims(const struct kernel *kernel) {
+    if (!kernel->reduced) return false;
     if (kernel->form != FORM_PRODUCT) return axis_in(kernel->reduced, kernel->rank - 1);
     int dim = last_dim(kernel->reduced);
     const struct instruction *loads = kernel->body.items;
@@ -137,6 +145,8 @@ static void tile_reduce(const struct kernel *kernel, struct cuda_tiling *tiling)
     split_reduction(kernel, tiling, MAX(worthwhile, divide_up(reduced, lanes * LONGEST_CHAIN)),
                     lanes * tiling->width);
     tiling->blocks = tiling->spread.blocks * tiling->splits;
+    bool brief = tiling->split_points < lanes * UNROLLED_MIN_TURNS;
+    tiling->unroll = brief || tiling->width > 1 || !suits_packs(kernel) ? 1 : PACK_WIDTH;
 }
 
 /* A scatter's lanes each own some of the rows that it adds to, and skip the other indices. So every
@@ -193,9 +203,7 @@ static bool tile_product(const struct kernel *kernel, struct cuda_tiling *tiling
 static bool tile_library(const struct plan *plan, const struct kernel *kernel,
                          struct cuda_tiling *tiling) {
     if (!match_gemm(kernel, &tiling->gemm)) return false;
-    const struct buffer *result = buffer_root(kernel->body.items[PRODUCT_TAIL].buffer);
-    if (result->space == SPACE_PORT && plan->module->ports.items[result->port].role == ROLE_STATE)
-        return false;
+    if (buffer_is_state(plan, buffer_root(kernel->body.items[PRODUCT_TAIL].buffer))) return false;
     tiling->scheme = SCHEME_LIBRARY;
     return true;
 }
@@ -208,7 +216,7 @@ static void choose_tiling(const struct plan *plan, const struct kernel *kernel,
         return;
     if (kernel->form == FORM_SEQUENTIAL)
         tile_sequential(kernel, tiling);
-    else if (kernel->reduced)
+    else if (kernel->reduced || kernel_reduces(kernel))
         tile_reduce(kernel, tiling);
     else if (!tile_transpose(kernel, tiling))
         tile_map(kernel, tiling);

@@ -40,6 +40,7 @@ struct cuda_tiling {
     int across;
     bool packed; /* the body is small enough to load and store those points together */
     struct spread spread;
+    int unroll; /* turns of a lane's loop whose loads are in flight together */
 
     /* Above 1, each of `splits` blocks reduces `split_points` of the reduced points into the
      * kernel's scratch, and a second stage, spread as `finish`, adds them up and runs the tail. */
@@ -56,6 +57,8 @@ struct cuda_tiling {
 
 /* Sets each kernel's `cuda` and `scratch`. */
 void tile_cuda(struct compilation *compilation);
+
+bool kernel_reduces(const struct kernel *kernel);
 
 /* Where the partial results of the REDUCE at `position` start in the kernel's scratch, in bytes.
  * They lie split by split. The length of the body gives the size of the whole. */

@@ -1,0 +1,47 @@
+#include "codegen/cuda/archs.h"
+
+#include "codegen/cuda/generate.h"
+#include "runtime/cuda_image.h"
+#include "runtime/cuda_library.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_ARCH = 75 };
+
+static bool check_arch(struct arena *arena, int arch) {
+    return arch >= OLDEST_ARCH ||
+           fail(arena->error, "sm_%d is too old: CUDA 13 needs sm_%d or later", arch, OLDEST_ARCH);
+}
+
+bool parse_archs(struct arena *arena, const char *text, int_list *archs) {
+    for (const char *at = text;; at++) {
+        size_t digits = strncmp(at, "sm_", 3) == 0 ? strspn(at + 3, "0123456789") : 0;
+        if (digits < 2 || digits > 3 || (at[3 + digits] && at[3 + digits] != ','))
+            return fail(arena->error,
+                        "\"%s\" is not a list of GPU architectures, such as sm_80,sm_90", text);
+        int arch = (int)strtol(at + 3, NULL, 10);
+        bool known = false;
+        for (int i = 0; i < archs->count; i++) known |= archs->items[i] == arch;
+        if (!check_arch(arena, arch) || (!known && !LIST_PUSH(arena, archs, arch))) return false;
+        at += 3 + digits;
+        if (!*at) return true;
+    }
+}
+
+bool describe_cuda(struct arena *arena, struct target *target, const char *archs) {
+    target->device = DEVICE_CUDA;
+    target->alignment = CUDA_SLOT_ALIGNMENT;
+    target->threads = 1;
+    target->arch = 0;
+    if (!archs) {
+        struct driver_api api;
+        int device = 0;
+        return load_driver(&api, &device, &target->arch, arena->error) &&
+               check_arch(arena, target->arch);
+    }
+    int_list list = {0};
+    if (!parse_archs(arena, archs, &list)) return false;
+    for (int i = 0; i < list.count; i++) target->arch = MAX(target->arch, list.items[i]);
+    return true;
+}

@@ -1,0 +1,222 @@
+#include "codegen/cuda/image.h"
+
+#include "codegen/cuda/archs.h"
+#include "codegen/cuda/generate.h"
+#include "codegen/cuda/nvrtc.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A graph holds every launch of every trip, at some hundreds of bytes each. */
+enum { MAX_GRAPH_LAUNCHES = 1 << 22 };
+
+struct placed_constant {
+    const void *data;
+    int64_t bytes, offset;
+};
+
+struct image_builder {
+    struct arena *arena;
+    struct text bytes, constants;
+    struct table placed_constants;
+    const struct step *loops[CUDA_MAX_LOOPS];
+    int depth;
+    int64_t launches; /* with loops unrolled */
+};
+
+static int64_t append_aligned(struct text *text, const void *bytes, size_t size, int alignment) {
+    static const char zeros[CUDA_SLOT_ALIGNMENT];
+    text_append(text, zeros, round_up(text->length, alignment) - text->length);
+    int64_t offset = text->length;
+    if (size) text_append(text, bytes, size);
+    return offset;
+}
+
+static int64_t append(struct image_builder *builder, const void *bytes, size_t size) {
+    return append_aligned(&builder->bytes, bytes, size, 16);
+}
+
+#define APPEND_ARRAY(builder, items, count)                                                        \
+    ((struct cuda_array){append(builder, items, (count) * sizeof *(items)), count})
+
+static bool is_same_constant(const void *item, const void *key) {
+    const struct placed_constant *a = item, *b = key;
+    return a->data == b->data && a->bytes == b->bytes;
+}
+
+static int64_t place_constant(struct image_builder *builder, const struct buffer *buffer) {
+    struct placed_constant draft = {buffer->data, buffer->bytes, 0};
+    uint64_t hash = hash_word(0, (uintptr_t)buffer->data);
+    const struct placed_constant *placed =
+        table_find(&builder->placed_constants, hash, is_same_constant, &draft);
+    if (placed) return placed->offset;
+    draft.offset =
+        append_aligned(&builder->constants, draft.data, draft.bytes, CUDA_SLOT_ALIGNMENT);
+    placed = arena_copy(builder->arena, &draft, sizeof draft);
+    if (placed) table_add(builder->arena, &builder->placed_constants, hash, placed);
+    return draft.offset;
+}
+
+static struct cuda_argument locate(struct image_builder *builder, const struct buffer *buffer,
+                                   int64_t offset) {
+    int64_t strides[CUDA_MAX_LOOPS] = {0}, count = 0;
+    for (; buffer->space == SPACE_SLICE; buffer = buffer->parent) {
+        for (int i = 0; i < builder->depth; i++)
+            if (builder->loops[i] == buffer->loop) strides[i] += buffer->bytes;
+        count = builder->depth;
+    }
+    struct cuda_argument argument = {buffer->port, offset, APPEND_ARRAY(builder, strides, count)};
+    if (buffer->space == SPACE_PORT) return argument;
+    bool constant = buffer->space == SPACE_CONSTANT;
+    argument.base = constant ? CUDA_BASE_CONSTANTS : CUDA_BASE_ARENA;
+    argument.offset += constant ? place_constant(builder, buffer) : buffer->offset;
+    return argument;
+}
+
+static void add_launch(struct image_builder *builder, const struct launch *launch,
+                       struct cuda_command *command) {
+    struct cuda_launch detail = {append(builder, launch->name, strlen(launch->name) + 1),
+                                 launch_blocks(launch), BLOCK_THREADS};
+    if (detail.blocks > INT32_MAX)
+        fail_at(builder->arena->error, launch->chains.items[0].items[0]->kernel->origin,
+                "a kernel needs %" PRId64 " blocks, and CUDA allows %d", detail.blocks, INT32_MAX);
+    struct cuda_argument *arguments =
+        ARENA_ARRAY(builder->arena, struct cuda_argument, launch->uses.count);
+    if (!arguments) return;
+    for (int i = 0; i < launch->uses.count; i++)
+        arguments[i] = locate(builder, launch->uses.items[i].buffer, 0);
+    command->arguments = APPEND_ARRAY(builder, arguments, launch->uses.count);
+    command->detail = append(builder, &detail, sizeof detail);
+}
+
+static void add_gemm(struct image_builder *builder, const struct kernel *kernel,
+                     struct cuda_command *command) {
+    const struct gemm *gemm = &kernel->cuda->gemm;
+    const struct gemm_matrix matrices[] = {gemm->a, gemm->b, gemm->c};
+    enum dtype dtype = kernel->body.items[PRODUCT_SUM].dtype;
+    struct cuda_gemm detail = {.dtype = dtype,
+                               .m = gemm->m,
+                               .n = gemm->n,
+                               .k = gemm->k,
+                               .batch = gemm->batch,
+                               .transposed = {gemm->a.transposed, gemm->b.transposed},
+                               .workspace_bytes = kernel->scratch->bytes};
+    struct cuda_argument arguments[GEMM_ARGUMENTS];
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        const struct instruction *instruction = &kernel->body.items[matrices[i].instruction];
+        arguments[i] =
+            locate(builder, instruction->buffer, instruction->access.offset * dtype_size(dtype));
+        detail.leading[i] = matrices[i].leading;
+        detail.batch_strides[i] = matrices[i].batch_stride;
+    }
+    arguments[GEMM_WORKSPACE] = locate(builder, kernel->scratch, 0);
+    command->arguments = APPEND_ARRAY(builder, arguments, GEMM_ARGUMENTS);
+    command->detail = append(builder, &detail, sizeof detail);
+}
+
+static struct cuda_array add_commands(struct image_builder *builder, const launch_list *launches);
+
+static void add_loop(struct image_builder *builder, const struct launch *launch,
+                     struct cuda_command *command) {
+    const struct step *loop = launch->loop;
+    if (builder->depth == CUDA_MAX_LOOPS) {
+        fail_at(builder->arena->error, loop->origin, "loops nest too deeply for CUDA");
+        return;
+    }
+    int64_t before = builder->launches;
+    builder->loops[builder->depth++] = loop;
+    struct cuda_loop detail = {loop->trips, loop->reverse, add_commands(builder, &launch->body)};
+    builder->depth--;
+    int64_t each = builder->launches - before;
+    if (!each) detail.trips = 0;
+    if (each && loop->trips > (MAX_GRAPH_LAUNCHES - before) / each)
+        fail_at(builder->arena->error, loop->origin,
+                "a CUDA graph unrolls loops, and this one's %" PRId64 " trips of %" PRId64
+                " launches pass the limit of %d; run it as several steps",
+                loop->trips, each, MAX_GRAPH_LAUNCHES);
+    else
+        builder->launches = before + each * loop->trips;
+    command->detail = append(builder, &detail, sizeof detail);
+}
+
+static struct cuda_array add_commands(struct image_builder *builder, const launch_list *launches) {
+    struct cuda_command *commands =
+        ARENA_ARRAY(builder->arena, struct cuda_command, launches->count);
+    if (!commands) return (struct cuda_array){0};
+    for (int i = 0; i < launches->count; i++) {
+        const struct launch *launch = launches->items[i];
+        commands[i].kind = launch->kind;
+        builder->launches += launch->kind != CUDA_LOOP;
+        if (launch->kind == CUDA_LAUNCH)
+            add_launch(builder, launch, &commands[i]);
+        else if (launch->kind == CUDA_GEMM)
+            add_gemm(builder, launch->chains.items[0].items[0]->kernel, &commands[i]);
+        else
+            add_loop(builder, launch, &commands[i]);
+    }
+    return APPEND_ARRAY(builder, commands, launches->count);
+}
+
+static int64_t add_binary(struct image_builder *builder, struct cuda_binary binary, int64_t source,
+                          struct nvrtc_output code) {
+    binary.bytes = code.size;
+    binary.source_distance = append(builder, NULL, 0) - source;
+    int64_t offset = append(builder, &binary, sizeof binary);
+    text_append(&builder->bytes, code.bytes, code.size + 1);
+    return offset;
+}
+
+/* PTX goes with the oldest architecture, so that it also serves any between the named ones. */
+static struct cuda_array add_binaries(struct image_builder *builder, const char *source,
+                                      const int_list *archs, bool with_ptx) {
+    int64_t text = append(builder, source, strlen(source) + 1);
+    int64_t *offsets = ARENA_ARRAY(builder->arena, int64_t, archs->count + 1), count = 0;
+    int oldest = INT32_MAX;
+    for (int i = 0; i < archs->count; i++) oldest = MIN(oldest, archs->items[i]);
+    for (int i = 0; i < archs->count; i++) {
+        struct nvrtc_result result;
+        struct cuda_binary binary = {.arch = archs->items[i]};
+        if (!offsets || !nvrtc_compile(builder->arena, source, archs->items[i], &result))
+            return (struct cuda_array){0};
+        offsets[count++] = add_binary(builder, binary, text, result.cubin);
+        binary.is_ptx = true;
+        if (with_ptx && binary.arch == oldest)
+            offsets[count++] = add_binary(builder, binary, text, result.ptx);
+    }
+    return APPEND_ARRAY(builder, offsets, count);
+}
+
+const void *build_cuda_image(struct arena *arena, const struct cuda_unit *unit,
+                             const struct target *target, const char *archs, int64_t *bytes) {
+    int_list list = {0};
+    if (archs ? !parse_archs(arena, archs, &list) : !LIST_PUSH(arena, &list, target->arch))
+        return NULL;
+    struct image_builder builder = {
+        .arena = arena, .bytes = {.arena = arena}, .constants = {.arena = arena}};
+    struct cuda_image image = {.version = CUDA_IMAGE_VERSION, .tf32 = target->tf32};
+    append(&builder, &image, sizeof image);
+    image.commands = add_commands(&builder, &unit->launches);
+    image.constants = APPEND_ARRAY(&builder, builder.constants.bytes, builder.constants.length);
+    if (unit->function_count && !arena_failed(arena))
+        image.binaries = add_binaries(&builder, unit->source, &list, archs != NULL);
+    if (arena_failed(arena)) return NULL;
+    memcpy(builder.bytes.bytes, &image, sizeof image);
+    *bytes = builder.bytes.length;
+    return builder.bytes.bytes;
+}
+
+const void *cuda_image(const struct plan *plan, const struct target *target, const char *archs,
+                       int64_t *bytes) {
+    struct cuda_unit unit;
+    return write_cuda_unit(plan, &unit) ? build_cuda_image(plan->arena, &unit, target, archs, bytes)
+                                        : NULL;
+}
+
+bool cuda_ptx(const struct plan *plan, const struct target *target, struct text *out) {
+    struct cuda_unit unit;
+    struct nvrtc_result result;
+    if (write_cuda_unit(plan, &unit) &&
+        nvrtc_compile(plan->arena, unit.source, target->arch, &result))
+        text_put(out, result.ptx.bytes);
+    return !arena_failed(plan->arena);
+}

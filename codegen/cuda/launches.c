@@ -1,0 +1,217 @@
+#include "codegen/cuda/launches.h"
+
+enum {
+    LOOK_BACK = 16, /* launches, which keeps the search linear */
+    /* These two bound the size of a function, which NVRTC's time grows faster than. */
+    MAX_PARTS = 16,
+    MAX_SHARED_ARGUMENTS = 128,
+    /* What one block can do in about the time of a launch. */
+    CHAINED_BLOCKS = 4,
+    CHAINED_POINTS = 1 << 14,
+    /* A part this large gains nothing by sharing, and could lose occupancy to its neighbours. */
+    SOLITARY_BLOCKS = 4096,
+};
+
+struct packer {
+    const struct plan *plan;
+    struct arena *arena;
+    buffer_list guards; /* those passed so far */
+};
+
+bool part_runs(const struct part *part, int instruction) {
+    const struct placement *place = &part->places[instruction];
+    return (part->inner && place->inner) || (part->tail && place->tail);
+}
+
+int64_t chain_blocks(const chain *parts) {
+    return parts->count == 1 ? parts->items[0]->blocks : 1;
+}
+
+int64_t launch_blocks(const struct launch *launch) {
+    int64_t blocks = 0;
+    for (int i = 0; i < launch->chains.count; i++) blocks += chain_blocks(&launch->chains.items[i]);
+    return blocks;
+}
+
+int use_position(const use_list *uses, const struct buffer *buffer) {
+    for (int i = 0; i < uses->count; i++)
+        if (uses->items[i].buffer == buffer) return i;
+    return -1;
+}
+
+static bool note_use(struct arena *arena, use_list *uses, struct use use) {
+    int position = use_position(uses, use.buffer);
+    if (position < 0) return LIST_PUSH(arena, uses, use);
+    uses->items[position].reads |= use.reads;
+    uses->items[position].writes |= use.writes;
+    return true;
+}
+
+/* A slice counts as the whole of its root. */
+static bool may_overlap(struct buffer *one, struct buffer *other) {
+    const struct buffer *a = buffer_root(one), *b = buffer_root(other);
+    if (a->space != b->space) return false;
+    if (a->space == SPACE_PORT) return a->port == b->port;
+    return a->space == SPACE_SCRATCH && a->offset < b->offset + b->bytes &&
+           b->offset < a->offset + a->bytes;
+}
+
+bool writes_over(const use_list *uses, struct buffer *buffer) {
+    for (int i = 0; i < uses->count; i++)
+        if (uses->items[i].writes && may_overlap(uses->items[i].buffer, buffer)) return true;
+    return false;
+}
+
+static bool uses_conflict(const use_list *earlier, const use_list *later) {
+    for (int i = 0; i < earlier->count; i++) {
+        for (int j = 0; j < later->count; j++) {
+            struct use a = earlier->items[i], b = later->items[j];
+            bool pieces = a.buffer == b.buffer && a.buffer->pieced && !a.reads && !b.reads;
+            if ((a.writes || b.writes) && !pieces && may_overlap(a.buffer, b.buffer)) return true;
+        }
+    }
+    return false;
+}
+
+static bool chain_conflicts(const chain *parts, const struct part *part) {
+    for (int i = 0; i < parts->count; i++)
+        if (uses_conflict(&parts->items[i]->uses, &part->uses)) return true;
+    return false;
+}
+
+static bool is_small(const struct part *part) {
+    const struct kernel *kernel = part->kernel;
+    int64_t points = part->inner ? kernel_points(kernel, all_axes(kernel->rank))
+                                 : kernel_points(kernel, kernel_parallel_dims(kernel));
+    return part->blocks == 1 || (part->blocks <= CHAINED_BLOCKS && points <= CHAINED_POINTS);
+}
+
+static bool has_room(const struct launch *launch, const struct part *part) {
+    return launch->kind == CUDA_LAUNCH && launch->part_count < MAX_PARTS &&
+           launch->uses.count + part->uses.count <= MAX_SHARED_ARGUMENTS &&
+           MAX(part->blocks, launch_blocks(launch)) < SOLITARY_BLOCKS;
+}
+
+static bool can_follow_in_block(const struct launch *launch, const struct part *part) {
+    if (!has_room(launch, part) || !is_small(part)) return false;
+    for (int i = 0; i < launch->chains.count; i++) {
+        const chain *parts = &launch->chains.items[i];
+        if (!is_small(parts->items[0]) && chain_conflicts(parts, part)) return false;
+    }
+    return true;
+}
+
+/* Starts a chain with the chains that `part` depends on, if there are any, and ends it with `part`.
+ */
+static bool join(struct arena *arena, struct launch *launch, const struct part *part) {
+    chain joined = {0};
+    int kept = 0;
+    for (int i = 0; i < launch->chains.count; i++) {
+        chain parts = launch->chains.items[i];
+        bool needed = chain_conflicts(&parts, part);
+        for (int j = 0; needed && j < parts.count; j++)
+            if (!LIST_PUSH(arena, &joined, parts.items[j])) return false;
+        if (!needed) launch->chains.items[kept++] = parts;
+    }
+    launch->chains.count = kept;
+    launch->part_count++;
+    for (int i = 0; i < part->uses.count; i++)
+        if (!note_use(arena, &launch->uses, part->uses.items[i])) return false;
+    return LIST_PUSH(arena, &joined, part) && LIST_PUSH(arena, &launch->chains, joined);
+}
+
+/* The earliest launch that may take the part, or NULL. Nothing moves across a loop. */
+static struct launch *earliest_home(const launch_list *launches, const struct part *part) {
+    struct launch *home = NULL;
+    for (int i = launches->count - 1; i >= 0 && i >= launches->count - LOOK_BACK; i--) {
+        struct launch *launch = launches->items[i];
+        if (launch->kind == CUDA_LOOP) break;
+        if (uses_conflict(&launch->uses, &part->uses))
+            return can_follow_in_block(launch, part) ? launch : home;
+        if (has_room(launch, part)) home = launch;
+    }
+    return home;
+}
+
+static struct launch *new_launch(struct arena *arena, launch_list *launches,
+                                 enum cuda_command_kind kind) {
+    struct launch *launch = ARENA_NEW(arena, struct launch);
+    if (!launch || !LIST_PUSH(arena, launches, launch)) return NULL;
+    launch->kind = kind;
+    return launch;
+}
+
+static bool list_uses(const struct packer *packer, struct part *part) {
+    const struct kernel *kernel = part->kernel;
+    bool writes_state = false;
+    for (int i = 0; i < kernel->body.count; i++) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        if (!instruction->buffer || !part_runs(part, i)) continue;
+        struct use use = {instruction->buffer, instruction_reads(instruction),
+                          instruction_writes(instruction)};
+        writes_state |= use.writes && buffer_is_state(packer->plan, buffer_root(use.buffer));
+        if (!note_use(packer->arena, &part->uses, use)) return false;
+    }
+    struct use scratch = {kernel->scratch, !part->inner, part->inner};
+    if (kernel->scratch && !LIST_PUSH(packer->arena, &part->uses, scratch)) return false;
+    part->argument_count = part->uses.count;
+    for (int i = 0; writes_state && i < packer->guards.count; i++)
+        if (!LIST_PUSH(packer->arena, &part->uses,
+                       (struct use){packer->guards.items[i], true, false}))
+            return false;
+    return true;
+}
+
+static bool add_part(const struct packer *packer, launch_list *launches, struct part draft) {
+    struct part *part = arena_copy(packer->arena, &draft, sizeof draft);
+    if (!part || !list_uses(packer, part)) return false;
+    bool library = part->kernel->cuda->scheme == SCHEME_LIBRARY;
+    struct launch *home = library ? NULL : earliest_home(launches, part);
+    if (!home) home = new_launch(packer->arena, launches, library ? CUDA_GEMM : CUDA_LAUNCH);
+    return home && join(packer->arena, home, part);
+}
+
+static bool add_kernel(const struct packer *packer, launch_list *launches,
+                       const struct kernel *kernel) {
+    const struct cuda_tiling *tiling = kernel->cuda;
+    struct part first = {.kernel = kernel,
+                         .places = kernel_placements(packer->arena, kernel),
+                         .inner = true,
+                         .tail = tiling->splits == 1,
+                         .blocks = tiling->blocks};
+    struct part second = {
+        .kernel = kernel, .places = first.places, .tail = true, .blocks = tiling->finish.blocks};
+    return first.places && add_part(packer, launches, first) &&
+           (first.tail || add_part(packer, launches, second));
+}
+
+static bool add_steps(struct packer *packer, launch_list *launches, const step_list *steps);
+
+static bool add_step(struct packer *packer, launch_list *launches, const struct step *step) {
+    switch (step->kind) {
+    case STEP_KERNEL: return add_kernel(packer, launches, step->kernel);
+    case STEP_LOOP: {
+        struct launch *launch = new_launch(packer->arena, launches, CUDA_LOOP);
+        if (!launch) return false;
+        launch->loop = step;
+        return add_steps(packer, &launch->body, &step->body);
+    }
+    case STEP_GUARD:
+        /* Later kernels read the flag, so it must outlive this step. */
+        if (step->condition->space != SPACE_PORT) break;
+        return LIST_PUSH(packer->arena, &packer->guards, step->condition);
+    case STEP_BRANCH: break;
+    }
+    return fail_at(packer->arena->error, step->origin,
+                   "internal error: the plan has a step that CUDA cannot run");
+}
+
+static bool add_steps(struct packer *packer, launch_list *launches, const step_list *steps) {
+    for (int i = 0; i < steps->count; i++)
+        if (!add_step(packer, launches, steps->items[i])) return false;
+    return true;
+}
+
+bool plan_launches(const struct plan *plan, launch_list *launches) {
+    return add_steps(&(struct packer){.plan = plan, .arena = plan->arena}, launches, &plan->steps);
+}

@@ -1,0 +1,49 @@
+/* Packs a placed plan's kernels into few launches. Independent kernels take a range of blocks each,
+ * and small ones that depend on each other run in turn in one block.
+ *
+ * Two kernels keep their order whenever the bytes that they touch overlap and either writes them,
+ * so the plan's reuse of memory stays as safe as it was checked to be. */
+#ifndef TAUT_CODEGEN_CUDA_LAUNCHES_H
+#define TAUT_CODEGEN_CUDA_LAUNCHES_H
+
+#include "passes/tile_cuda.h"
+#include "runtime/cuda_image.h"
+
+/* A kernel, or one stage of a kernel whose reduction is split. */
+struct part {
+    const struct kernel *kernel;
+    const struct placement *places;
+    bool inner, tail; /* which of the kernel's instructions it runs */
+    int64_t blocks;
+    /* The distinct buffers that it takes, and after them the flags that must be 0 for it to run. */
+    use_list uses;
+    int argument_count;
+};
+
+/* One part on blocks of its own, or several in turn on one block. */
+typedef LIST(const struct part *) chain;
+
+typedef LIST(struct launch *) launch_list;
+
+struct launch {
+    enum cuda_command_kind kind;
+    LIST(chain) chains; /* a CUDA_GEMM has one, of one part */
+    int part_count;
+    use_list uses;    /* of all its parts, without repeats */
+    const char *name; /* of its function, once the source is written */
+
+    const struct step *loop;
+    launch_list body;
+};
+
+/* False on failure. */
+bool plan_launches(const struct plan *plan, launch_list *launches);
+
+int64_t chain_blocks(const chain *parts);
+int64_t launch_blocks(const struct launch *launch);
+bool part_runs(const struct part *part, int instruction);
+int use_position(const use_list *uses, const struct buffer *buffer);
+/* Whether any of `uses` writes bytes that `buffer` may cover. */
+bool writes_over(const use_list *uses, struct buffer *buffer);
+
+#endif

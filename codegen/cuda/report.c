@@ -1,0 +1,143 @@
+/* What a step costs on CUDA, as far as that can be told without running it. */
+#include "codegen/cuda/generate.h"
+#include "codegen/cuda/nvrtc.h"
+#include "codegen/cuda/source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct usage {
+    int registers, spill_bytes;
+};
+
+struct reporter {
+    struct arena *arena;
+    struct cuda_report *report;
+    struct table usages; /* by function */
+};
+
+static int number_before(const char *text, const char *words) {
+    const char *at = strstr(text, words);
+    if (!at) return 0;
+    while (at > text && at[-1] >= '0' && at[-1] <= '9') at--;
+    return (int)strtol(at, NULL, 10);
+}
+
+/* For each function, ptxas writes its name, then "N bytes spill stores" and "Used N registers". */
+static bool read_log(struct reporter *reporter, const char *log) {
+    static const char start[] = "Compiling entry function '";
+    for (const char *at = strstr(log, start); at; at = strstr(at, start)) {
+        at += sizeof start - 1;
+        const char *name = arena_format(reporter->arena, "%.*s", (int)strcspn(at, "'"), at);
+        struct usage *usage = ARENA_NEW(reporter->arena, struct usage);
+        if (!name || !usage || !table_add_name(reporter->arena, &reporter->usages, name, usage))
+            return false;
+        usage->registers = number_before(at, " registers");
+        usage->spill_bytes = number_before(at, " bytes spill stores");
+    }
+    return true;
+}
+
+/* Both saturate, so that a plan too large to run can still be looked at. */
+static int64_t times(int64_t a, int64_t b) {
+    return b && a > INT64_MAX / b ? INT64_MAX : a * b;
+}
+
+static void add_to(int64_t *sum, int64_t more) {
+    *sum = more > INT64_MAX - *sum ? INT64_MAX : *sum + more;
+}
+
+static int64_t part_traffic(const struct part *part) {
+    const struct kernel *kernel = part->kernel;
+    int64_t bytes = kernel->cuda->splits > 1 && kernel->scratch ? kernel->scratch->bytes : 0;
+    for (int i = 0; i < kernel->body.count; i++)
+        if (part_runs(part, i)) bytes += instruction_bytes(kernel, &kernel->body.items[i]);
+    return bytes;
+}
+
+static struct launch_report describe(const struct reporter *reporter, const struct launch *launch) {
+    struct launch_report row = {.name = launch->name ? launch->name : "cuBLAS",
+                                .kernels = launch->part_count,
+                                .blocks = launch_blocks(launch)};
+    int64_t most = -1;
+    for (int i = 0; i < launch->chains.count; i++) {
+        for (int j = 0; j < launch->chains.items[i].count; j++) {
+            const struct part *part = launch->chains.items[i].items[j];
+            int64_t bytes = part_traffic(part);
+            row.bytes_moved += bytes;
+            if (part->inner) row.flops += kernel_flops(part->kernel);
+            if (bytes > most) row.origin = part->kernel->origin;
+            most = MAX(most, bytes);
+        }
+    }
+    const struct usage *usage = table_find_name(&reporter->usages, row.name);
+    row.registers = usage ? usage->registers : 0;
+    row.spill_bytes = usage ? usage->spill_bytes : 0;
+    return row;
+}
+
+static void add_rows(struct reporter *reporter, const launch_list *launches, int64_t repeats) {
+    struct cuda_report *report = reporter->report;
+    for (int i = 0; i < launches->count; i++) {
+        const struct launch *launch = launches->items[i];
+        if (launch->kind == CUDA_LOOP) {
+            add_rows(reporter, &launch->body, times(repeats, launch->loop->trips));
+            continue;
+        }
+        struct launch_report row = describe(reporter, launch);
+        row.repeats = repeats;
+        if (!LIST_PUSH(reporter->arena, &report->rows, row)) return;
+        add_to(&report->launches, repeats);
+        add_to(&report->bytes_moved, times(repeats, row.bytes_moved));
+        report->most_registers = MAX(report->most_registers, row.registers);
+        report->most_spill_bytes = MAX(report->most_spill_bytes, row.spill_bytes);
+        if (launch->kind != CUDA_GEMM) continue;
+        add_to(&report->library_launches, repeats);
+        report->workspace_bytes = launch->chains.items[0].items[0]->kernel->scratch->bytes;
+    }
+}
+
+bool cuda_report(const struct plan *plan, const struct target *target, struct cuda_report *report) {
+    struct reporter reporter = {.arena = plan->arena, .report = report};
+    *report = (struct cuda_report){.compiled = nvrtc_is_installed()};
+    struct cuda_unit unit;
+    struct nvrtc_result result;
+    if (!write_cuda_unit(plan, &unit)) return false;
+    if (report->compiled && !(nvrtc_compile(plan->arena, unit.source, target->arch, &result) &&
+                              read_log(&reporter, result.log.bytes)))
+        return false;
+    add_rows(&reporter, &unit.launches, 1);
+    return !arena_failed(plan->arena);
+}
+
+static void print_row(struct text *out, const struct launch_report *row) {
+    text_format(out, "  %-11s %7" PRId64 " %7d", row->name, row->repeats, row->kernels);
+    if (row->blocks)
+        text_format(out, " %8" PRId64, row->blocks);
+    else
+        text_format(out, " %8s", "-");
+    text_format(out, " %12" PRId64, row->bytes_moved);
+    if (row->registers)
+        text_format(out, " %9d %7d", row->registers, row->spill_bytes);
+    else
+        text_format(out, " %9s %7s", "-", "-");
+    if (row->origin) text_format(out, "  %s:%d", row->origin->file, row->origin->line);
+    text_put(out, "\n");
+}
+
+void cuda_report_print(struct text *out, const struct cuda_report *report) {
+    text_format(out,
+                "One CUDA graph of %" PRId64 " launches, %" PRId64
+                " of them cuBLAS's, moves %" PRId64 " bytes a step.\n",
+                report->launches, report->library_launches, report->bytes_moved);
+    if (report->workspace_bytes)
+        text_format(out, "The scratch includes %" PRId64 " bytes of cuBLAS workspace.\n",
+                    report->workspace_bytes);
+    text_put(out, "The driver's context, the code, the graph and cuBLAS's handle take GPU memory "
+                  "beside the plan.\n");
+    if (!report->compiled) text_put(out, "Registers and spills are unknown: NVRTC did not load.\n");
+    text_format(out, "  %-11s %7s %7s %8s %12s %9s %7s  %s\n", "launch", "repeats", "kernels",
+                "blocks", "bytes moved", "registers", "spilled", "line");
+    for (int i = 0; i < report->rows.count; i++) print_row(out, &report->rows.items[i]);
+}

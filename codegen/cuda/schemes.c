@@ -1,0 +1,283 @@
+#include "codegen/cuda/schemes.h"
+
+#include "codegen/cuda/body.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { TRANSPOSE_PITCH = TRANSPOSE_SIDE + 1, SLAB_PADDING = 4 };
+
+static int64_t parallel_points(const struct body *body) {
+    return kernel_points(body->kernel, kernel_parallel_dims(body->kernel));
+}
+
+static bool is_reduction(const struct kernel *kernel, int position) {
+    return kernel->body.items[position].code == CODE_REDUCE;
+}
+
+static void write_map(struct body *body) {
+    struct writer *writer = body->writer;
+    int width = body->tiling->width;
+    if (width == 1)
+        write_line(writer, "const %s point = %s(block) * BLOCK + threadIdx.x;", body->count,
+                   body->count);
+    else
+        write_line(writer, "const %s point = (%s(block) * BLOCK + threadIdx.x) * %d;", body->count,
+                   body->count, width);
+    write_line(writer, "if (point >= %" PRId64 ") return;", parallel_points(body));
+    write_indices(body, "point", all_axes(body->kernel->rank));
+    write_section(body, SECTION_TAIL, width);
+}
+
+static int staged_bytes(const struct kernel *kernel, int count) {
+    int bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += TRANSPOSE_SIDE * TRANSPOSE_PITCH *
+                 dtype_size(kernel->body.items[kernel->cuda->staged[i]].dtype);
+    return bytes;
+}
+
+/* Opens a walk over the block's square in which a warp runs along `along`. */
+static void open_square(struct body *body, int along, int other) {
+    const int64_t *extents = body->kernel->extents;
+    write_open(body->writer, "for (int row = threadIdx.x / WARP; row < WARP; row += BLOCK / WARP)");
+    write_line(body->writer, "const %s i%d = first%d + lane, i%d = first%d + row;", body->index,
+               along, along, other, other);
+    write_line(body->writer, "if (i%d >= %" PRId64 " || i%d >= %" PRId64 ") continue;", along,
+               extents[along], other, extents[other]);
+}
+
+static void write_transpose(struct body *body) {
+    struct writer *writer = body->writer;
+    const struct cuda_tiling *tiling = body->tiling;
+    int across = tiling->across, down = tiling->down;
+    int64_t wide = divide_up(body->kernel->extents[across], TRANSPOSE_SIDE);
+    int64_t tall = divide_up(body->kernel->extents[down], TRANSPOSE_SIDE);
+    write_line(writer, "const int lane = threadIdx.x %% WARP;");
+    write_line(writer, "const %s first%d = %s(block %% %" PRId64 ") * WARP;", body->index, across,
+               body->index, wide);
+    write_line(writer, "const %s first%d = %s(block / %" PRId64 " %% %" PRId64 ") * WARP;",
+               body->index, down, body->index, wide, tall);
+    axis_set others = all_axes(body->kernel->rank) & ~(1U << across | 1U << down);
+    if (others) write_line(writer, "const u32 plane = block / %" PRId64 ";", wide * tall);
+    write_indices(body, "plane", others);
+    for (int i = 0; i < tiling->staged_count; i++)
+        write_line(writer, "const auto tile%d = reinterpret_cast<%s(*)[%d]>(shared + %d);",
+                   tiling->staged[i], dtype_name(body->kernel->body.items[tiling->staged[i]].dtype),
+                   TRANSPOSE_PITCH, staged_bytes(body->kernel, i));
+
+    open_square(body, down, across);
+    for (int i = 0; i < tiling->staged_count; i++)
+        write_line(writer, "tile%d[row][lane] = %s;", tiling->staged[i],
+                   element_of(body, tiling->staged[i]).text);
+    write_close(writer);
+    write_line(writer, "__syncthreads();");
+    open_square(body, across, down);
+    write_section(body, SECTION_TAIL, 1);
+    write_close(writer);
+}
+
+static void write_sequential(struct body *body) {
+    struct writer *writer = body->writer;
+    int64_t points = parallel_points(body);
+    int owners = body->tiling->spread.lanes;
+    write_line(writer, "const %s thread = %s(block) * BLOCK + threadIdx.x;", body->count,
+               body->count);
+    write_line(writer, "if (thread >= %" PRId64 ") return;", points * owners);
+    write_line(writer, "const %s point = thread %% %" PRId64 ";", body->count, points);
+    if (owners > 1) write_line(writer, "const int lane = thread / %" PRId64 ";", points);
+    write_indices(body, "point", kernel_parallel_dims(body->kernel));
+    write_accumulators(body);
+    write_open(writer, "for (%s turn = 0; turn < %" PRId64 "; turn++)", body->count,
+               kernel_points(body->kernel, body->kernel->reduced));
+    write_indices(body, "turn", body->kernel->reduced);
+    write_section(body, SECTION_INNER, 1);
+    write_close(writer);
+}
+
+/* Declares `partialsN`, where each split leaves its share of reduction N. */
+static void write_partials(struct body *body) {
+    int scratch = use_position(&body->part->uses, body->kernel->scratch);
+    for (int i = 0; i < body->kernel->body.count; i++)
+        if (is_reduction(body->kernel, i))
+            write_line(body->writer, "const auto partials%d = (%s *)(p%d + %" PRId64 ");", i,
+                       reduction_type(body, i).text, scratch, partials_offset(body->kernel, i));
+}
+
+/* Declares the block's run of reduced points, [begin, end), and leaves in `block` its number among
+ * the `blocks` of one split. */
+static void write_run(struct body *body, int64_t blocks) {
+    struct writer *writer = body->writer;
+    int64_t reduced = kernel_points(body->kernel, body->kernel->reduced);
+    int64_t length = body->tiling->split_points;
+    if (body->tiling->splits == 1) {
+        write_line(writer, "const %s begin = 0, end = %" PRId64 ";", body->count, reduced);
+        return;
+    }
+    write_partials(body);
+    write_line(writer, "const %s split = block / %" PRId64 ", begin = split * %" PRId64 ";",
+               body->count, blocks, length);
+    write_line(writer, "const %s end = minimum<%s>(begin + %" PRId64 ", %" PRId64 ");", body->count,
+               body->count, length, reduced);
+    write_line(writer, "block %%= %" PRId64 ";", blocks);
+}
+
+static int lane_stride(const struct spread *spread) {
+    return spread->adjacent ? 1 : BLOCK_THREADS / spread->lanes;
+}
+
+static bool crosses_warps(const struct spread *spread) {
+    return spread->lanes > 1 && spread->lanes * lane_stride(spread) > WARP_THREADS;
+}
+
+static void write_spread(struct body *body, const struct spread *spread) {
+    int points = BLOCK_THREADS / spread->lanes;
+    int divisor = spread->adjacent ? spread->lanes : points;
+    write_line(body->writer, "const u32 lane = threadIdx.x %c %d;", spread->adjacent ? '%' : '/',
+               divisor);
+    write_line(body->writer, "const %s point = %s(block) * %d + threadIdx.x %c %d;", body->count,
+               body->count, points, spread->adjacent ? '/' : '%', divisor);
+    write_line(body->writer, "const bool inside = point < %" PRId64 ";", parallel_points(body));
+    write_indices(body, "point", kernel_parallel_dims(body->kernel));
+    write_accumulators(body);
+}
+
+/* What becomes of a point's finished reductions: the tail, or this split's share. */
+static void write_results(struct body *body, const char *point) {
+    if (body->part->tail) {
+        write_section(body, SECTION_TAIL, 1);
+        return;
+    }
+    for (int i = 0; i < body->kernel->body.count; i++)
+        if (is_reduction(body->kernel, i))
+            write_line(body->writer, "partials%d[split * %" PRId64 " + %s] = r%d;", i,
+                       parallel_points(body), point, i);
+}
+
+static void write_combination(struct body *body, const struct spread *spread) {
+    for (int i = 0; i < body->kernel->body.count && spread->lanes > 1; i++)
+        if (is_reduction(body->kernel, i))
+            write_line(body->writer, "combine<%d, %d>(r%d%s);", spread->lanes, lane_stride(spread),
+                       i, crosses_warps(spread) ? ", shared" : "");
+    /* The tail may overwrite what the other lanes read. */
+    if (!kernel_reduces(body->kernel)) write_line(body->writer, "__syncthreads();");
+    write_line(body->writer, "if (!inside || lane != 0) return;");
+    write_results(body, "point");
+}
+
+static void write_reduce(struct body *body) {
+    const struct cuda_tiling *tiling = body->tiling;
+    write_run(body, tiling->spread.blocks);
+    write_spread(body, &tiling->spread);
+    write_line(body->writer, "#pragma unroll %d", tiling->unroll);
+    write_open(body->writer, "for (%s turn = begin + lane * %d; inside && turn < end; turn += %d)",
+               body->count, tiling->width, tiling->spread.lanes * tiling->width);
+    write_indices(body, "turn", body->kernel->reduced);
+    write_section(body, SECTION_INNER, tiling->width);
+    write_close(body->writer);
+    write_combination(body, &tiling->spread);
+}
+
+static void write_finish(struct body *body) {
+    const struct cuda_tiling *tiling = body->tiling;
+    if (body->kernel->scratch) write_partials(body);
+    write_spread(body, &tiling->finish);
+    write_open(body->writer, "for (%s split = lane; inside && split < %" PRId64 "; split += %d)",
+               body->count, tiling->splits, tiling->finish.lanes);
+    for (int i = 0; i < body->kernel->body.count; i++)
+        if (is_reduction(body->kernel, i))
+            write_line(body->writer, "r%d.merge(partials%d[split * %" PRId64 " + point]);", i, i,
+                       parallel_points(body));
+    write_close(body->writer);
+    write_combination(body, &tiling->finish);
+}
+
+static int64_t least_stride(const struct access *access, axis_set dims) {
+    return dims ? llabs(access->strides[31 - __builtin_clz(dims)]) : INT64_MAX;
+}
+
+/* Declares NAME, which loads one side of a product, and the slab type that goes with it. */
+static void write_operand(struct body *body, const char *name, int load, axis_set dims, int side) {
+    struct writer *writer = body->writer;
+    const struct instruction *instruction = &body->kernel->body.items[load];
+    const char *type = dtype_name(instruction->dtype);
+    bool along_depth = least_stride(&instruction->access, body->kernel->reduced) <
+                       least_stride(&instruction->access, dims);
+    write_line(writer, "typedef Slab<%s, %d, %s> %s_slab;", type, side,
+               along_depth ? "true" : "false", name);
+    write_open(writer, "const auto %s = [=](u32 within, %s turn)", name, body->count);
+    write_line(writer, "const %s at = first_%s + within;", body->count, name);
+    write_line(writer, "if (at >= %" PRId64 ") return %s(0);", kernel_points(body->kernel, dims),
+               type);
+    write_indices(body, "at", dims);
+    write_indices(body, "turn", body->kernel->reduced);
+    write_line(writer, "return %s;", element_of(body, load).text);
+    writer->depth--;
+    write_line(writer, "};");
+}
+
+static struct phrase parallel_position(const struct body *body) {
+    struct access flat = {0};
+    axis_set dims = kernel_parallel_dims(body->kernel);
+    for (int d = 0; d < body->kernel->rank; d++)
+        if (axis_in(dims, d))
+            flat.strides[d] = kernel_points(body->kernel, dims & ~all_axes(d + 1));
+    return offset_of(body, &flat);
+}
+
+static void write_product(struct body *body) {
+    struct writer *writer = body->writer;
+    const struct product_dims *dims = &body->tiling->product;
+    int tall = body->tiling->tile_rows, wide = body->tiling->tile_columns;
+    int64_t rows = kernel_points(body->kernel, dims->rows);
+    int64_t columns = kernel_points(body->kernel, dims->columns);
+    int64_t down = divide_up(rows, tall), across = divide_up(columns, wide);
+    const char *count = body->count,
+               *type = dtype_name(body->kernel->body.items[PRODUCT_SUM].dtype);
+
+    write_run(body, body->tiling->blocks / body->tiling->splits);
+    write_line(writer, "const %s first_right = %s(block %% %" PRId64 ") * %d;", count, count,
+               across, wide);
+    write_line(writer, "const %s first_left = %s(block / %" PRId64 " %% %" PRId64 ") * %d;", count,
+               count, across, down, tall);
+    if (dims->batch) write_line(writer, "const u32 batch = block / %" PRId64 ";", across * down);
+    write_indices(body, "batch", dims->batch);
+    write_operand(body, "left", dims->left, dims->rows, tall);
+    write_operand(body, "right", dims->right, dims->columns, wide);
+    write_line(writer, "%s *const tile = reinterpret_cast<%s *>(shared);", type, type);
+    write_line(writer, "multiply_tile<left_slab, right_slab>(tile, begin, end, left, right);");
+
+    write_line(writer, "#pragma unroll 1");
+    write_open(writer, "for (u32 cell = threadIdx.x; cell < %d; cell += BLOCK)", tall * wide);
+    write_line(writer, "const %s row = first_left + cell / %d, column = first_right + cell %% %d;",
+               count, wide, wide);
+    write_line(writer, "if (row >= %" PRId64 " || column >= %" PRId64 ") continue;", rows, columns);
+    write_indices(body, "row", dims->rows);
+    write_indices(body, "column", dims->columns);
+    write_line(writer, "const Sum<%s> r%d = {tile[cell]};", type, PRODUCT_SUM);
+    write_results(body, parallel_position(body).text);
+    write_close(writer);
+}
+
+void write_part(struct writer *writer, const struct part *part) {
+    static void (*const schemes[])(struct body *) = {
+        [SCHEME_MAP] = write_map,         [SCHEME_TRANSPOSE] = write_transpose,
+        [SCHEME_REDUCE] = write_reduce,   [SCHEME_SEQUENTIAL] = write_sequential,
+        [SCHEME_PRODUCT] = write_product,
+    };
+    struct body body = start_body(writer, part);
+    (part->inner ? schemes[body.tiling->scheme] : write_finish)(&body);
+}
+
+int part_shared_bytes(const struct part *part) {
+    const struct kernel *kernel = part->kernel;
+    const struct cuda_tiling *tiling = kernel->cuda;
+    if (!part->inner || tiling->scheme == SCHEME_REDUCE)
+        return crosses_warps(part->inner ? &tiling->spread : &tiling->finish)
+                   ? BLOCK_THREADS * ACCUMULATOR_BYTES
+                   : 0;
+    if (tiling->scheme != SCHEME_PRODUCT) return staged_bytes(kernel, tiling->staged_count);
+    int slabs = PRODUCT_DEPTH * (tiling->tile_rows + tiling->tile_columns + 2 * SLAB_PADDING);
+    return MAX(slabs, tiling->tile_rows * tiling->tile_columns) *
+           dtype_size(kernel->body.items[PRODUCT_SUM].dtype);
+}
