@@ -203,8 +203,8 @@ TAUT_API taut_val taut_convolve_at(const char *site, taut_val x, taut_val weight
                                    const int64_t *strides, const int64_t *padding,
                                    const int64_t *dilations, int64_t groups, int32_t transposed);
 
-/* The sliding windows over the last `count` axes: x[rest..., space...] gives
- * [rest..., positions..., sizes...]. `strides` and `dilations` may be NULL, for 1. */
+/* The sliding windows over the last `count` axes. Each of those becomes two: the window's position,
+ * and the place within it. `strides` and `dilations` may be NULL, for 1. */
 TAUT_API taut_val taut_windows_at(const char *site, taut_val x, const int64_t *sizes, int32_t count,
                                   const int64_t *strides, const int64_t *dilations);
 

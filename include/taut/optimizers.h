@@ -1,16 +1,17 @@
 /* Optimizers, as pure functions with PyTorch's meanings, defaults and names. Their settings are
  * values, so an update can be scheduled, and differentiated by its settings or its gradient.
  *
- *   method    settings, with their defaults                         state
- *   sgd       lr 1e-3, momentum 0, dampening 0, nesterov 0          momentum_buffer, step
- *   adam      lr 1e-3, beta1 0.9, beta2 0.999, eps 1e-8, eps_root 0 exp_avg, exp_avg_sq, step
- *   adamw     the same, with weight_decay 0.01                      the same
- *   rmsprop   lr 0.01, alpha 0.99, eps 1e-8, momentum 0             square_avg, momentum_buffer
- *   adagrad   lr 0.01, lr_decay 0, eps 1e-10                        sum, step
+ *   method    settings with a default              settings that are 0 unless given
+ *   sgd       lr 1e-3                              momentum, dampening, nesterov
+ *   adam      lr 1e-3, beta1 0.9, beta2 0.999,     eps_root, amsgrad
+ *             eps 1e-8
+ *   adamw     the same, and weight_decay 0.01      the same
+ *   rmsprop   lr 0.01, alpha 0.99, eps 1e-8        eps_root, momentum, centered
+ *   adagrad   lr 0.01, eps 1e-10                   eps_root, lr_decay
  *
- * Each also takes weight_decay. eps_root is added under the square root. State that the settings do
- * not need is left out. `settings` is a tree of them, or the rate alone, or NULL. A setting is a
- * number, a tensor, or a tree with the parameters' paths. */
+ * Each also takes weight_decay. eps_root is added under the square root. `settings` is a tree of
+ * them, or the rate alone, or NULL. A setting is a number, a tensor, or a tree with the parameters'
+ * paths. State is a tree, such as {step, exp_avg, exp_avg_sq}, of only what the settings need. */
 #ifndef TAUT_OPTIMIZERS_H
 #define TAUT_OPTIMIZERS_H
 

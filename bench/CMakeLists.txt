@@ -1,0 +1,4 @@
+if(TAUT_WITH_JANSSON)
+  add_executable(runner workloads/runner.c workloads/steps.c)
+  target_link_libraries(runner PRIVATE Taut::taut m)
+endif()

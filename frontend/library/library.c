@@ -1,0 +1,77 @@
+#include "frontend/library/library.h"
+
+#include <stdio.h>
+#include <string.h>
+
+taut_val refuse(const char *site, taut_val value, const char *format, ...) {
+    char message[ERROR_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    return taut_fail(taut_graph_of(value), message);
+}
+
+taut_val failed_value(const char *site, taut_val value, taut_val other) {
+    return taut_fail(taut_graph_of(taut_graph_of(value) ? value : other),
+                     "an argument is not valid");
+}
+
+bool require_rank(const char *site, const char *call, taut_val x, int rank, taut_val graph_holder) {
+    if (x && taut_rank(x) >= rank) return true;
+    refuse(site, taut_graph_of(x) ? x : graph_holder,
+           "taut_%s: it takes a tensor of rank %d or more, not %s", call, rank, taut_describe(x));
+    return false;
+}
+
+int read_dims(const char *site, taut_val x, int64_t dims[MAX_RANK]) {
+    int rank = MAX(taut_rank(x), 0);
+    for (int axis = 0; axis < MAX_RANK; axis++) dims[axis] = axis < rank ? taut_dim(x, axis) : 1;
+    return rank;
+}
+
+bool has_same_shape(const char *site, taut_val x, taut_val y) {
+    int64_t first[MAX_RANK], second[MAX_RANK];
+    return read_dims(site, x, first) == read_dims(site, y, second) &&
+           memcmp(first, second, sizeof first) == 0;
+}
+
+bool require_same_shape(const char *site, const char *call, taut_val x, taut_val y) {
+    if (has_same_shape(site, x, y)) return true;
+    refuse(site, x, "taut_%s: %s and %s differ in shape", call, taut_describe(x), taut_describe(y));
+    return false;
+}
+
+bool require_known_settings(const char *site, const char *call, taut_val settings,
+                            const char *const *names) {
+    for (int i = 0; i < taut_leaf_count(settings); i++) {
+        const char *path = taut_leaf_path(settings, i);
+        size_t length = strcspn(path, ".");
+        const char *const *name = names;
+        while (*name && (strlen(*name) != length || strncmp(*name, path, length) != 0)) name++;
+        if (*name) continue;
+        refuse(site, settings, "%s has no setting called \"%.*s\"", call, (int)length, path);
+        return false;
+    }
+    return true;
+}
+
+taut_val along_axis(const char *site, const char *call, taut_val vector, taut_val x, int axis) {
+    if (taut_rank(vector) != 1 || taut_dim(vector, 0) != taut_dim(x, axis))
+        return refuse(site, x,
+                      "taut_%s: %s does not have one entry for each position on axis %d of %s",
+                      call, taut_describe(vector), axis, taut_describe(x));
+    for (int later = axis + 1; later < taut_rank(x); later++) vector = taut_unsqueeze(vector, -1);
+    return vector;
+}
+
+taut_val apply_weights(const char *site, const char *call, taut_val weight, taut_val bias,
+                       taut_val x) {
+    if (!require_rank(site, call, x, 1, weight)) return failed_value(site, x, weight);
+    if (taut_rank(weight) != 2 || taut_dim(weight, 1) != taut_dim(x, -1) ||
+        taut_dtype_of(weight) != taut_dtype_of(x))
+        return refuse(site, x, "taut_%s: %s does not fit the weight %s, which is [out, in]", call,
+                      taut_describe(x), taut_describe(weight));
+    taut_val y = taut_einsum("...i,oi->...o", x, weight);
+    return bias ? taut_add(y, along_axis(site, call, bias, y, taut_rank(y) - 1)) : y;
+}

@@ -1,0 +1,39 @@
+/* What the layers, losses and optimizers share. They are written on the public calls alone, and
+ * every call that they make reports `site`, their own caller's line. */
+#ifndef TAUT_FRONTEND_LIBRARY_LIBRARY_H
+#define TAUT_FRONTEND_LIBRARY_LIBRARY_H
+
+#define TAUT_HERE site
+#include "base/arena.h"
+#include "base/type.h"
+#include "taut/layers.h"
+#include "taut/optimizers.h"
+
+enum { TREE_RANK = -1, NUMBER_RANK = -2 };
+
+/* Fails the graph of `value`, as taut_fail does, with a formatted message. */
+taut_val refuse(const char *site, taut_val value, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Refuses x unless it is a tensor with at least this many axes. `graph_holder` is any other value
+ * of the call, or NULL: it takes the error if x has no graph. */
+bool require_rank(const char *site, const char *call, taut_val x, int rank, taut_val graph_holder);
+bool has_same_shape(const char *site, taut_val x, taut_val y);
+bool require_same_shape(const char *site, const char *call, taut_val x, taut_val y);
+/* Refuses a tree that has a setting whose name is not in the list, which ends with NULL. */
+bool require_known_settings(const char *site, const char *call, taut_val settings,
+                            const char *const *names);
+
+/* What a refused call returns. */
+taut_val failed_value(const char *site, taut_val value, taut_val other);
+
+/* Fills in the dimensions of a tensor, and returns its rank; 0 for anything else. */
+int read_dims(const char *site, taut_val x, int64_t dims[MAX_RANK]);
+
+/* A vector with an entry for each position along `axis` of x, shaped to broadcast against x. */
+taut_val along_axis(const char *site, const char *call, taut_val vector, taut_val x, int axis);
+
+/* x[..., in] by weight[out, in], plus a bias that may be NULL. */
+taut_val apply_weights(const char *site, const char *call, taut_val weight, taut_val bias,
+                       taut_val x);
+
+#endif

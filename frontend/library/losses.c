@@ -1,0 +1,150 @@
+/* Losses. */
+#include "frontend/library/library.h"
+
+#include <string.h>
+
+enum { DEFAULT_IGNORED_LABEL = -100 };
+
+/* `count` is what a mean divides by, or NULL for the number of elements. */
+static taut_val reduce_loss(const char *site, taut_val losses, const char *reduction,
+                            taut_val count) {
+    if (reduction && strcmp(reduction, "none") == 0) return losses;
+    if (reduction && strcmp(reduction, "sum") == 0) return taut_sum(losses);
+    if (reduction && strcmp(reduction, "mean") == 0)
+        return count ? taut_div(taut_sum(losses), count) : taut_mean(losses);
+    return refuse(site, losses, "a loss's reduction is \"mean\", \"sum\" or \"none\", not \"%s\"",
+                  reduction ? reduction : "");
+}
+
+static taut_val huber(const char *site, taut_val error, double delta) {
+    taut_val size = taut_abs(error);
+    return taut_where(taut_less(size, delta), taut_mul(taut_square(error), 0.5),
+                      taut_mul(taut_sub(size, delta / 2), delta));
+}
+
+/* As in PyTorch, a logarithm stops at -100, so that a confident mistake has a finite loss. */
+static taut_val binary_cross_entropy(const char *site, taut_val p, taut_val target) {
+    taut_val log_yes = taut_maximum(taut_log(p), -100),
+             log_no = taut_maximum(taut_log1p(taut_neg(p)), -100);
+    return taut_sub(taut_mul(taut_sub(target, 1), log_no), taut_mul(target, log_yes));
+}
+
+/* A term whose weight is 0 is 0, whatever the other side. */
+static taut_val weigh(const char *site, taut_val weight, taut_val term) {
+    return taut_mul(
+        weight,
+        taut_where(taut_and(taut_equal(weight, 0), taut_not(taut_is_finite(term))), 0, term));
+}
+
+/* NULL if there is no such loss. */
+static taut_val pointwise_loss(const char *site, const char *name, taut_val x, taut_val target,
+                               double width) {
+    if (strcmp(name, "mse_loss") == 0) return taut_square(taut_sub(x, target));
+    if (strcmp(name, "l1_loss") == 0 || (strcmp(name, "smooth_l1_loss") == 0 && width == 0))
+        return taut_abs(taut_sub(x, target));
+    if (strcmp(name, "bce") == 0) return binary_cross_entropy(site, x, target);
+    if (strcmp(name, "bce_with_logits") == 0)
+        return taut_add(taut_mul(target, taut_softplus(taut_neg(x))),
+                        taut_mul(taut_sub(1, target), taut_softplus(x)));
+    if (strcmp(name, "kl_div") == 0) return weigh(site, target, taut_sub(taut_log(target), x));
+    if (strcmp(name, "huber_loss") != 0 && strcmp(name, "smooth_l1_loss") != 0) return NULL;
+    if (!(width > 0))
+        return refuse(site, x, "taut_%s: the width is %g, and must be positive", name, width);
+    taut_val losses = huber(site, taut_sub(x, target), width);
+    return strcmp(name, "huber_loss") == 0 ? losses : taut_div(losses, width);
+}
+
+taut_val taut_loss_at(const char *site, const char *name, taut_val x, taut_val target, double width,
+                      const char *reduction) {
+    if (!name) name = "";
+    /* Broadcasting a target of [n] against [n, 1] is a mistake that trains, badly. */
+    if (!require_rank(site, name, x, 0, target) ||
+        (taut_rank(target) != NUMBER_RANK && !require_same_shape(site, name, x, target)))
+        return failed_value(site, x, target);
+    taut_val losses = pointwise_loss(site, name, x, target, width);
+    if (!losses) return refuse(site, x, "there is no loss called \"%s\"", name);
+    bool by_batch = strcmp(name, "kl_div") == 0 && taut_rank(x) > 0;
+    return reduce_loss(site, losses, reduction,
+                       by_batch ? taut_number((double)taut_dim(x, 0)) : NULL);
+}
+
+/* The log-probabilities are `scores` - `offset`. Keeping the two apart lets a label pick its score
+ * without the whole difference being formed. Classes lie along the last axis. */
+struct prediction {
+    taut_val scores, offset;
+    taut_val weight, smoothing, ignored; /* the settings; only the last is never NULL */
+};
+
+static taut_val surprise(const char *site, const struct prediction *prediction) {
+    taut_val each = taut_sub(taut_unsqueeze(prediction->offset, -1), prediction->scores);
+    return prediction->weight ? taut_mul(each, prediction->weight) : each;
+}
+
+static taut_val smooth(const char *site, const struct prediction *prediction, taut_val losses) {
+    if (!prediction->smoothing) return losses;
+    return taut_lerp(losses, taut_mean_axes(surprise(site, prediction), -1), prediction->smoothing);
+}
+
+static taut_val loss_for_labels(const char *site, const struct prediction *prediction,
+                                taut_val labels, const char *reduction) {
+    taut_dtype dtype = taut_dtype_of(prediction->scores);
+    if (taut_dtype_of(labels) == TAUT_U8) labels = taut_cast(labels, TAUT_I32);
+    taut_val counts = taut_not_equal(labels, prediction->ignored);
+    taut_val is_label =
+        taut_one_hot(taut_where(counts, labels, 0), taut_dim(prediction->scores, -1), TAUT_BOOL);
+
+    taut_val losses = taut_sub(prediction->offset,
+                               taut_sum_axes(taut_where(is_label, prediction->scores, 0), -1));
+    taut_val share = taut_cast(counts, dtype);
+    if (prediction->weight) {
+        share = taut_mul(share, taut_sum_axes(taut_where(is_label, prediction->weight, 0), -1));
+        losses = taut_mul(losses, share);
+    }
+    return reduce_loss(site, taut_where(counts, smooth(site, prediction, losses), 0), reduction,
+                       taut_sum(share));
+}
+
+static taut_val class_loss(const char *site, const char *call, taut_val x, taut_val target,
+                           int64_t axis, taut_val settings, const char *reduction) {
+    static const char *const names[] = {"weight", "ignore_index", "label_smoothing", NULL};
+    if (!require_rank(site, call, x, 1, target) || !require_rank(site, call, target, 0, x) ||
+        !require_known_settings(site, call, settings, names))
+        return failed_value(site, x, target);
+    if (taut_rank(x) == 1 && axis == 1) axis = 0;
+    struct prediction prediction = {.scores = taut_move_axis(x, axis, -1),
+                                    .weight = taut_find(settings, "weight"),
+                                    .smoothing = taut_find(settings, "label_smoothing"),
+                                    .ignored = taut_find(settings, "ignore_index")};
+    if (!prediction.ignored) prediction.ignored = taut_number(DEFAULT_IGNORED_LABEL);
+    if (taut_number_of(prediction.smoothing) == 0) prediction.smoothing = NULL;
+    if (prediction.weight)
+        along_axis(site, call, prediction.weight, prediction.scores, taut_rank(x) - 1);
+
+    taut_val top = taut_max_axes(taut_stop_gradient(prediction.scores), -1);
+    prediction.offset = taut_zeros_like(top);
+    if (strcmp(call, "cross_entropy") == 0) {
+        prediction.scores = taut_sub(prediction.scores, taut_unsqueeze(top, -1));
+        prediction.offset = taut_log(taut_sum_axes(taut_exp(prediction.scores), -1));
+    }
+    if (taut_dtype_of(target) == TAUT_F32 || taut_dtype_of(target) == TAUT_F64) {
+        require_same_shape(site, call, x, target);
+        taut_val losses = taut_sum_axes(
+            weigh(site, taut_move_axis(target, axis, -1), surprise(site, &prediction)), -1);
+        return reduce_loss(site, smooth(site, &prediction, losses), reduction, NULL);
+    }
+    if (!has_same_shape(site, top, target))
+        return refuse(site, x,
+                      "taut_%s: the labels %s do not fit %s, whose classes lie along axis %d", call,
+                      taut_describe(target), taut_describe(x), (int)axis);
+    return loss_for_labels(site, &prediction, target, reduction);
+}
+
+taut_val taut_cross_entropy_at(const char *site, taut_val logits, taut_val target, int64_t axis,
+                               taut_val settings, const char *reduction) {
+    return class_loss(site, "cross_entropy", logits, target, axis, settings, reduction);
+}
+
+taut_val taut_nll_loss_at(const char *site, taut_val log_probabilities, taut_val target,
+                          int64_t axis, taut_val settings, const char *reduction) {
+    return class_loss(site, "nll_loss", log_probabilities, target, axis, settings, reduction);
+}

@@ -1,0 +1,145 @@
+/* Batch, layer, RMS and group norm. A variance is the mean square of the deviations, which stays
+ * accurate when the mean is large. */
+#include "frontend/library/library.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+struct axes {
+    int64_t items[MAX_RANK];
+    int count;
+};
+
+/* Every axis of x from `first` on, but for `skipped`. */
+static struct axes axes_from(taut_val x, int first, int skipped) {
+    struct axes axes = {0};
+    for (int axis = first; axis < taut_rank(x); axis++)
+        if (axis != skipped) axes.items[axes.count++] = axis;
+    return axes;
+}
+
+static taut_val mean_over(const char *site, taut_val x, struct axes axes) {
+    return taut_reduce_at(site, "mean", x, 1, axes.items, axes.count);
+}
+
+static taut_val centre(const char *site, taut_val x, struct axes axes) {
+    return taut_sub(x, mean_over(site, x, axes));
+}
+
+/* What gives x a mean square of 1. */
+static taut_val inverse_spread(const char *site, taut_val x, struct axes axes, double eps) {
+    return taut_rsqrt(taut_add(mean_over(site, taut_square(x), axes), eps));
+}
+
+static bool require_norm_layer(const char *site, const char *call, taut_val layer, taut_val x,
+                               int rank) {
+    if (!require_rank(site, call, x, rank, layer)) return false;
+    if (!layer || taut_find(layer, "weight") || taut_find(layer, "bias")) return true;
+    refuse(site, x, "taut_%s: the layer %s has neither a weight nor a bias", call,
+           taut_describe(layer));
+    return false;
+}
+
+taut_val taut_norm_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
+                           const int64_t *dims, int32_t rank) {
+    taut_val ones = taut_full_at(site, graph, 1, dtype, dims, rank);
+    return taut_tree("weight", ones, "bias", taut_zeros_like(ones));
+}
+
+/* `factor` is small, so the weight goes into it and x is multiplied once. */
+static taut_val scale_channels(const char *site, const char *call, taut_val layer, taut_val x,
+                               taut_val factor) {
+    taut_val weight = taut_find(layer, "weight"), bias = taut_find(layer, "bias");
+    if (weight) factor = taut_mul(factor, along_axis(site, call, weight, x, 1));
+    x = taut_mul(x, factor);
+    return bias ? taut_add(x, along_axis(site, call, bias, x, 1)) : x;
+}
+
+static int64_t values_per_channel(const char *site, const char *call, taut_val x) {
+    int64_t count = taut_size(x) / MAX(taut_dim(x, 1), 1);
+    if (count < 2)
+        refuse(site, x, "taut_%s: %s has fewer than two values in each channel", call,
+               taut_describe(x));
+    return MAX(count, 2);
+}
+
+taut_val taut_batch_norm_at(const char *site, taut_val layer, taut_val running, taut_val x,
+                            double eps) {
+    const char *call = "batch_norm";
+    if (!require_norm_layer(site, call, layer, x, 2)) return failed_value(site, x, layer);
+    if (running) {
+        taut_val mean = along_axis(site, call, taut_get(running, "running_mean"), x, 1);
+        taut_val variance = along_axis(site, call, taut_get(running, "running_var"), x, 1);
+        return scale_channels(site, call, layer, taut_sub(x, mean),
+                              taut_rsqrt(taut_add(variance, eps)));
+    }
+    values_per_channel(site, call, x);
+    struct axes axes = axes_from(x, 0, 1);
+    x = centre(site, x, axes);
+    return scale_channels(site, call, layer, x, inverse_spread(site, x, axes, eps));
+}
+
+taut_val taut_running_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
+                              int64_t channels) {
+    return taut_tree("running_mean", taut_zeros(graph, dtype, channels), "running_var",
+                     taut_ones(graph, dtype, channels));
+}
+
+taut_val taut_running_update_at(const char *site, taut_val running, taut_val x, double momentum) {
+    if (!require_rank(site, "running_update", x, 2, running)) return failed_value(site, x, running);
+    struct axes axes = axes_from(x, 0, 1);
+    double count = (double)values_per_channel(site, "running_update", x);
+    taut_val mean = taut_get(running, "running_mean"), variance = taut_get(running, "running_var");
+    x = taut_stop_gradient(x);
+    taut_val batch_mean = taut_flatten(mean_over(site, x, axes), 0);
+    taut_val biased = taut_flatten(mean_over(site, taut_square(centre(site, x, axes)), axes), 0);
+    require_same_shape(site, "running_update", mean, batch_mean);
+    return taut_set(running, "running_mean", taut_lerp(mean, batch_mean, momentum), "running_var",
+                    taut_lerp(variance, taut_mul(biased, count / (count - 1)), momentum));
+}
+
+static taut_val trailing_norm(const char *site, const char *call, taut_val layer, taut_val x,
+                              int count, double eps, bool centred) {
+    taut_val weight = taut_find(layer, "weight"), bias = taut_find(layer, "bias");
+    if (count <= 0) count = MAX(taut_rank(weight), 1);
+    if (!require_norm_layer(site, call, layer, x, count)) return failed_value(site, x, layer);
+    for (int axis = -count; weight && axis < 0; axis++)
+        if (taut_rank(weight) != count || taut_dim(weight, axis) != taut_dim(x, axis))
+            return refuse(site, x, "taut_%s: the weight %s does not match the last axes of %s",
+                          call, taut_describe(weight), taut_describe(x));
+
+    struct axes axes = axes_from(x, taut_rank(x) - count, -1);
+    if (centred) x = centre(site, x, axes);
+    x = taut_mul(x, inverse_spread(site, x, axes, eps));
+    if (weight) x = taut_mul(x, weight);
+    return bias ? taut_add(x, bias) : x;
+}
+
+taut_val taut_layer_norm_at(const char *site, taut_val layer, taut_val x, int32_t axes,
+                            double eps) {
+    return trailing_norm(site, "layer_norm", layer, x, axes, eps, true);
+}
+
+taut_val taut_rms_norm_at(const char *site, taut_val layer, taut_val x, int32_t axes, double eps) {
+    if (eps < 0) eps = taut_dtype_of(x) == TAUT_F64 ? DBL_EPSILON : FLT_EPSILON;
+    return trailing_norm(site, "rms_norm", layer, x, axes, eps, false);
+}
+
+taut_val taut_group_norm_at(const char *site, taut_val layer, taut_val x, int64_t groups,
+                            double eps) {
+    if (!require_norm_layer(site, "group_norm", layer, x, 2)) return failed_value(site, x, layer);
+    int64_t dims[MAX_RANK], split[MAX_RANK + 1];
+    int rank = read_dims(site, x, dims);
+    if (groups < 1 || dims[1] % groups)
+        return refuse(site, x, "taut_group_norm: the channels of %s do not make %" PRId64 " groups",
+                      taut_describe(x), groups);
+    for (int axis = 0; axis <= MAX_RANK; axis++) split[axis] = dims[MAX(axis - 1, 0)];
+    split[1] = groups;
+    split[2] = dims[1] / groups;
+
+    x = taut_view_at(site, "reshape", x, split, rank + 1);
+    struct axes axes = axes_from(x, 2, -1);
+    x = centre(site, x, axes);
+    x = taut_view_at(site, "reshape", taut_mul(x, inverse_spread(site, x, axes, eps)), dims, rank);
+    return layer ? scale_channels(site, "group_norm", layer, x, taut_number(1)) : x;
+}

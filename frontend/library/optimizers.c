@@ -1,0 +1,226 @@
+/* Optimizers. Each method is its formula, over whole trees, and a row that lists its settings and
+ * its state. A setting that is the number 0 leaves no trace in the program. */
+#include "frontend/library/library.h"
+
+#include <string.h>
+
+enum { MAX_SETTINGS = 8, MAX_SLOTS = 4 };
+
+struct update {
+    const struct method *method;
+    taut_val settings, params, gradient, state;
+};
+
+struct method {
+    const char *name;
+    /* What is subtracted from the parameters. It also advances the state. */
+    taut_val (*step)(const char *site, struct update *update);
+    const char *settings[MAX_SETTINGS + 1];
+    double defaults[MAX_SETTINGS];
+    struct slot {
+        const char *name, *needed_by; /* a setting, or NULL for always */
+    } slots[MAX_SLOTS];
+};
+
+static taut_val setting(const struct update *update, const char *name) {
+    if (update->settings && taut_rank(update->settings) != TREE_RANK && strcmp(name, "lr") == 0)
+        return update->settings;
+    taut_val given = taut_find(update->settings, name);
+    for (int i = 0; !given && update->method->settings[i]; i++)
+        if (strcmp(update->method->settings[i], name) == 0)
+            return taut_number(update->method->defaults[i]);
+    return given;
+}
+
+static bool is_on(const struct update *update, const char *name) {
+    return taut_number_of(setting(update, name)) != 0;
+}
+
+/* Replaces a part of the state, and returns its new value. */
+static taut_val keep(const char *site, struct update *update, const char *name, taut_val value) {
+    update->state = taut_set(update->state, name, value);
+    return value;
+}
+
+static taut_val count_step(const char *site, struct update *update) {
+    return keep(site, update, "step", taut_add(taut_get(update->state, "step"), 1));
+}
+
+static taut_val average(const char *site, struct update *update, const char *name,
+                        const char *decay_name, taut_val value) {
+    taut_val decay = setting(update, decay_name), before = taut_get(update->state, name);
+    return keep(site, update, name,
+                taut_add(taut_mul(decay, before), taut_mul(taut_sub(1, decay), value)));
+}
+
+static taut_val accumulate(const char *site, struct update *update, taut_val value) {
+    taut_val before = taut_get(update->state, "momentum_buffer");
+    return keep(site, update, "momentum_buffer",
+                taut_add(taut_mul(setting(update, "momentum"), before), value));
+}
+
+static taut_val divide_by_root(const char *site, const struct update *update, taut_val value,
+                               taut_val square) {
+    if (is_on(update, "eps_root")) square = taut_add(square, setting(update, "eps_root"));
+    return taut_div(value, taut_add(taut_sqrt(square), setting(update, "eps")));
+}
+
+static taut_val sgd_step(const char *site, struct update *update) {
+    taut_val direction = update->gradient;
+    if (is_on(update, "momentum")) {
+        if (is_on(update, "dampening")) {
+            taut_val is_first = taut_equal(count_step(site, update), 1);
+            direction = taut_where(is_first, direction,
+                                   taut_mul(taut_sub(1, setting(update, "dampening")), direction));
+        }
+        direction = accumulate(site, update, direction);
+        if (is_on(update, "nesterov"))
+            direction =
+                taut_add(update->gradient, taut_mul(setting(update, "momentum"), direction));
+    }
+    return taut_mul(setting(update, "lr"), direction);
+}
+
+/* 1 - beta^step. A beta that is a number is not rounded to f32 first, which would cost digits. */
+static taut_val bias_correction(const char *site, taut_val beta, taut_val step) {
+    if (taut_number_of(beta) > 0) return taut_neg(taut_expm1(taut_mul(step, taut_log(beta))));
+    return taut_sub(1, taut_pow(beta, step));
+}
+
+static taut_val adam_step(const char *site, struct update *update) {
+    taut_val step = count_step(site, update);
+    taut_val mean = average(site, update, "exp_avg", "beta1", update->gradient);
+    taut_val square = average(site, update, "exp_avg_sq", "beta2", taut_square(update->gradient));
+    if (is_on(update, "amsgrad"))
+        square = keep(site, update, "max_exp_avg_sq",
+                      taut_maximum(taut_get(update->state, "max_exp_avg_sq"), square));
+
+    /* The corrections are folded into scalars, so that each element is divided only once. */
+    taut_val rate =
+        taut_div(setting(update, "lr"), bias_correction(site, setting(update, "beta1"), step));
+    square = taut_mul(square, taut_div(1, bias_correction(site, setting(update, "beta2"), step)));
+    return taut_mul(rate, divide_by_root(site, update, mean, square));
+}
+
+static taut_val rmsprop_step(const char *site, struct update *update) {
+    taut_val square = average(site, update, "square_avg", "alpha", taut_square(update->gradient));
+    if (is_on(update, "centered"))
+        square = taut_sub(
+            square, taut_square(average(site, update, "grad_avg", "alpha", update->gradient)));
+    taut_val direction = divide_by_root(site, update, update->gradient, square);
+    if (is_on(update, "momentum")) direction = accumulate(site, update, direction);
+    return taut_mul(setting(update, "lr"), direction);
+}
+
+static taut_val adagrad_step(const char *site, struct update *update) {
+    taut_val rate = setting(update, "lr");
+    if (is_on(update, "lr_decay")) {
+        taut_val earlier = taut_sub(count_step(site, update), 1);
+        rate = taut_div(rate, taut_add(1, taut_mul(earlier, setting(update, "lr_decay"))));
+    }
+    taut_val sum = taut_add(taut_get(update->state, "sum"), taut_square(update->gradient));
+    return taut_mul(rate,
+                    divide_by_root(site, update, update->gradient, keep(site, update, "sum", sum)));
+}
+
+#define ADAM_SETTINGS {"lr", "weight_decay", "beta1", "beta2", "eps", "eps_root", "amsgrad"}
+#define ADAM_SLOTS                                                                                 \
+    {{"step", NULL}, {"exp_avg", NULL}, {"exp_avg_sq", NULL}, {"max_exp_avg_sq", "amsgrad"}}
+
+static const struct method methods[] = {
+    {"sgd",
+     sgd_step,
+     {"lr", "weight_decay", "momentum", "dampening", "nesterov"},
+     {1e-3},
+     {{"momentum_buffer", "momentum"}, {"step", "dampening"}}},
+    {"adam", adam_step, ADAM_SETTINGS, {1e-3, 0, 0.9, 0.999, 1e-8}, ADAM_SLOTS},
+    {"adamw", adam_step, ADAM_SETTINGS, {1e-3, 0.01, 0.9, 0.999, 1e-8}, ADAM_SLOTS},
+    {"rmsprop",
+     rmsprop_step,
+     {"lr", "weight_decay", "alpha", "eps", "eps_root", "momentum", "centered"},
+     {0.01, 0, 0.99, 1e-8},
+     {{"square_avg", NULL}, {"momentum_buffer", "momentum"}, {"grad_avg", "centered"}}},
+    {"adagrad",
+     adagrad_step,
+     {"lr", "weight_decay", "eps", "eps_root", "lr_decay"},
+     {0.01, 0, 1e-10},
+     {{"sum", NULL}, {"step", "lr_decay"}}},
+};
+
+/* Finds the method and checks its settings. */
+static bool prepare(const char *site, struct update *update, const char *name) {
+    static const char *const switches[] = {"nesterov", "amsgrad", "centered"};
+    for (int i = 0; name && i < COUNT_OF(methods); i++)
+        if (strcmp(methods[i].name, name) == 0) update->method = &methods[i];
+    if (!update->method) {
+        refuse(site, update->params, "there is no optimizer called \"%s\"", name ? name : "");
+        return false;
+    }
+    for (int i = 0; i < COUNT_OF(switches); i++) {
+        taut_val given = taut_find(update->settings, switches[i]);
+        if (given && taut_rank(given) != NUMBER_RANK)
+            refuse(site, update->params, "%s: \"%s\" is a switch, and must be a number", name,
+                   switches[i]);
+    }
+    return taut_rank(update->settings) != TREE_RANK ||
+           require_known_settings(site, name, update->settings, update->method->settings);
+}
+
+static bool is_needed(const struct update *update, const struct slot *slot) {
+    return slot->name && (!slot->needed_by || is_on(update, slot->needed_by));
+}
+
+taut_val taut_optimizer_init_at(const char *site, const char *method, taut_val params,
+                                taut_val settings) {
+    struct update update = {.settings = settings, .params = params};
+    if (!prepare(site, &update, method)) return failed_value(site, params, settings);
+    taut_graph *graph = taut_graph_of(params);
+    taut_val state = taut_empty(graph);
+    for (int i = 0; i < MAX_SLOTS; i++) {
+        const struct slot *slot = &update.method->slots[i];
+        if (!is_needed(&update, slot)) continue;
+        bool is_step = strcmp(slot->name, "step") == 0;
+        state =
+            taut_set(state, slot->name,
+                     is_step ? taut_zeros(graph, taut_dtype_of(params)) : taut_zeros_like(params));
+    }
+    return state;
+}
+
+taut_val taut_update_at(const char *site, const char *method, taut_val params, taut_val gradient,
+                        taut_val *state, taut_val settings) {
+    struct update update = {.settings = settings,
+                            .params = params,
+                            .gradient = gradient,
+                            .state = state ? *state : NULL};
+    if (!prepare(site, &update, method)) return failed_value(site, params, gradient);
+    for (int i = 0; i < MAX_SLOTS; i++) {
+        const struct slot *slot = &update.method->slots[i];
+        if (is_needed(&update, slot) && !taut_find(update.state, slot->name))
+            return refuse(site, params,
+                          "%s: the state has no \"%s\": make it with taut_optimizer_init and the "
+                          "same settings",
+                          method, slot->name);
+    }
+    if (is_on(&update, "weight_decay") && strcmp(method, "adamw") == 0)
+        params = taut_mul(params, taut_sub(1, taut_mul(setting(&update, "lr"),
+                                                       setting(&update, "weight_decay"))));
+    else if (is_on(&update, "weight_decay"))
+        update.gradient = taut_add(gradient, taut_mul(setting(&update, "weight_decay"), params));
+
+    params = taut_sub(params, update.method->step(site, &update));
+    if (state) *state = update.state;
+    return params;
+}
+
+void taut_minimize_at(const char *site, const char *name, const char *method, taut_val loss,
+                      taut_val params, taut_val settings) {
+    taut_val state = taut_state(name, taut_optimizer_init(method, params, settings)), next = state;
+    taut_assign(params, taut_update(method, params, taut_grad(loss, params), &next, settings));
+    taut_assign(state, next);
+}
+
+taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit) {
+    return taut_mul(gradient,
+                    taut_minimum(taut_div(limit, taut_add(taut_norm(gradient), 1e-6)), 1));
+}

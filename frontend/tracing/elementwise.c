@@ -1,0 +1,227 @@
+/* Constants and elementwise calls: numbers take a type, shapes broadcast, and trees are mapped. */
+#include "frontend/tracing/tracer.h"
+
+#include "ir/interpret.h"
+
+#include <math.h>
+#include <string.h>
+
+bool widen_shape(struct type *shape, const struct type *other) {
+    while (shape->rank < other->rank) *shape = type_with_axis(shape, 0, 1);
+    int64_t *dims = shape->dims + shape->rank - other->rank;
+    for (int axis = 0; axis < other->rank; axis++) {
+        if (dims[axis] == 1) dims[axis] = other->dims[axis];
+        if (other->dims[axis] != 1 && other->dims[axis] != dims[axis]) return false;
+    }
+    return true;
+}
+
+ir_value broadcast_node(taut_graph *graph, ir_value x, const struct type *shape) {
+    struct type widened = *shape;
+    if (!widen_shape(&widened, &x->type) || !shape_equal(&widened, shape)) {
+        struct type wanted = type_as(shape, x->type.dtype);
+        reject(graph, "%s does not broadcast to %s", type_name(&x->type).text,
+               type_name(&wanted).text);
+        return &poison_node;
+    }
+    int leading = shape->rank - x->type.rank;
+    axis_set stretched = 0;
+    for (int axis = 0; axis < x->type.rank; axis++)
+        if (x->type.dims[axis] != shape->dims[leading + axis]) stretched |= 1U << axis;
+    struct type kept = type_without_axes(&x->type, stretched);
+    struct graph *body = body_of(graph);
+    return build_broadcast(body, build_reshape(body, x, &kept), shape,
+                           all_axes(leading) | stretched << leading);
+}
+
+taut_val taut_full_at(const char *site, taut_graph *graph, double number, taut_dtype dtype,
+                      const int64_t *dims, int32_t rank) {
+    if (!enter_graph(site, "full", graph)) return poison(graph);
+    struct type type = checked_type(graph, dtype, dims, rank);
+    return wrap_node(graph, node_of_number(graph, number, &type));
+}
+
+static taut_val fill_leaf(taut_graph *graph, struct leaf leaf, int index, const void *number) {
+    (void)index;
+    return wrap_node(graph,
+                     node_of_number(graph, *(const double *)number, type_of(graph, leaf.value)));
+}
+
+taut_val taut_full_like_at(const char *site, taut_val like, double number) {
+    return map_leaves(ENTER("full_like", like), like, fill_leaf, &number);
+}
+
+taut_val taut_literal_at(const char *site, taut_graph *graph, const void *elements,
+                         taut_dtype dtype, const int64_t *dims, int32_t rank) {
+    if (!enter_graph(site, "literal", graph)) return poison(graph);
+    struct type type = checked_type(graph, dtype, dims, rank);
+    if (!is_sound(graph)) return poison(graph);
+    if (type_elements(&type) == 0)
+        return wrap_node(graph, build_constant(body_of(graph), &type, 0));
+    if (!elements) return reject(graph, "the elements are NULL");
+    for (int64_t i = 0; type.dtype == DTYPE_BOOL && i < type_elements(&type); i++)
+        if (((const uint8_t *)elements)[i] > 1) return reject(graph, "a bool is neither 0 nor 1");
+    return wrap_node(graph, build_literal(body_of(graph), &type, elements));
+}
+
+taut_val taut_arange_at(const char *site, taut_graph *graph, taut_dtype dtype, int64_t count) {
+    if (!enter_graph(site, "arange", graph)) return poison(graph);
+    struct type type = checked_type(graph, dtype, &count, 1);
+    node_of_number(graph, (double)MAX(count, 1) - 1, &type); /* the last must fit */
+    return wrap_node(graph, build_iota(body_of(graph), &type, 0));
+}
+
+static taut_val cast_leaf(taut_graph *graph, struct leaf leaf, int index, const void *dtype) {
+    (void)index;
+    return wrap_node(
+        graph, build_cast(body_of(graph), node_of(graph, leaf.value), *(const enum dtype *)dtype));
+}
+
+taut_val taut_cast_at(const char *site, taut_val x, taut_dtype dtype) {
+    taut_graph *graph = ENTER("cast", x);
+    enum dtype checked = checked_dtype(graph, dtype);
+    return map_leaves(graph, x, cast_leaf, &checked);
+}
+
+struct application {
+    enum op op;
+    taut_val operands[3];
+};
+
+static taut_val fold_numbers(enum op op, const taut_val *operands) {
+    if (op_table[op].class == CLASS_MARKER) return operands[0];
+    if (op == OP_WHERE) return operands[taut_number_of(operands[0]) != 0 ? 1 : 2];
+    enum dtype from = op_table[op].dtypes & FLOATS ? DTYPE_F64
+                      : op == OP_NOT               ? DTYPE_BOOL
+                                                   : DTYPE_I64;
+    enum dtype to = op_is_comparison(op) ? DTYPE_BOOL : from;
+    union scalar scalars[2] = {{0}};
+    for (int i = 0; i < op_table[op].arity; i++)
+        scalars[i] = scalar_from_double(from, taut_number_of(operands[i]));
+    union scalar result = interpret_scalar(op, from, to, scalars);
+    return taut_number(to == DTYPE_F64 ? result.real : (double)result.integer);
+}
+
+/* The shape that the operands broadcast to, with the element type of all but a condition. */
+static struct type common_type(taut_graph *graph, enum op op, const taut_val *operands) {
+    struct type common = {0};
+    taut_val typical = NULL;
+    for (int i = 0; i < op_table[op].arity; i++) {
+        if (is_plain_number(operands[i])) continue;
+        struct type before = common, type = *type_of(graph, operands[i]);
+        bool is_condition = op == OP_WHERE && i == 0;
+        if (!widen_shape(&common, &type))
+            reject(graph, "%s and %s do not broadcast", type_name(&before).text,
+                   type_name(&type).text);
+        if (is_condition && type.dtype != DTYPE_BOOL)
+            reject(graph, "the condition is %s, not bool", type_name(&type).text);
+        if (typical && type.dtype != common.dtype)
+            reject(graph, "%s and %s have different element types: cast one",
+                   taut_describe(typical), type_name(&type).text);
+        common.dtype = type.dtype;
+        if (!is_condition) typical = operands[i];
+    }
+    if (!typical)
+        reject(graph, "both choices are numbers, so the result has no type: make one a tensor");
+    if (!(op_table[op].dtypes >> common.dtype & 1))
+        reject(graph, "it does not take %s elements: cast them", dtype_name(common.dtype));
+    return common;
+}
+
+static bool are_numbers(const taut_val *operands, int count) {
+    for (int i = 0; i < count; i++)
+        if (!is_plain_number(operands[i])) return false;
+    return true;
+}
+
+static taut_val apply_to_leaf(taut_graph *graph, struct leaf leaf, int index, const void *context) {
+    const struct application *application = context;
+    enum op op = application->op;
+    int arity = op_table[op].arity;
+    taut_val operands[3] = {leaf.value, leaf.value, leaf.value};
+    for (int i = 0; i < arity; i++) operands[i] = leaf_of(application->operands[i], index).value;
+    if (are_numbers(operands, arity)) return fold_numbers(op, operands);
+
+    struct type type = common_type(graph, op, operands);
+    ir_value nodes[3] = {&poison_node, &poison_node, &poison_node};
+    for (int i = 0; i < arity && is_sound(graph); i++) {
+        struct type own = op == OP_WHERE && i == 0 ? type_as(&type, DTYPE_BOOL) : type;
+        nodes[i] = is_plain_number(operands[i])
+                       ? node_of_number(graph, taut_number_of(operands[i]), &own)
+                       : broadcast_node(graph, node_of(graph, operands[i]), &own);
+    }
+    struct graph *body = body_of(graph);
+    struct taut_value *result =
+        new_tensor(graph, arity == 1   ? build_unary(body, op, nodes[0])
+                          : arity == 2 ? build_binary(body, op, nodes[0], nodes[1])
+                                       : build_where(body, nodes[0], nodes[1], nodes[2]));
+    if (!result) return poison(graph);
+    result->variable = op == OP_VAR;
+    return result;
+}
+
+/* One primitive, on behalf of the call with this name. */
+static taut_val apply(const char *site, const char *name, struct application application) {
+    const taut_val *operands = application.operands;
+    int arity = op_table[application.op].arity;
+    if (are_numbers(operands, arity)) return fold_numbers(application.op, operands);
+    taut_graph *graph = enter_with(site, name, operands, arity);
+    taut_val form = operands[0];
+    for (int i = 1; i < arity && is_sound(graph); i++) {
+        if (is_tree(operands[i]) && is_tree(form)) check_paths(graph, form, operands[i]);
+        if (is_tree(operands[i])) form = operands[i];
+    }
+    return map_leaves(graph, form, apply_to_leaf, &application);
+}
+
+#define APPLY(op, ...) apply(site, name, (struct application){OP_##op, {__VA_ARGS__}})
+
+/* The square of a norm is the sum under its root, which is smooth at the origin. */
+static taut_val square_leaf(taut_graph *graph, struct leaf leaf, int index, const void *context) {
+    if (!is_plain_number(leaf.value) && leaf.value->squared) return leaf.value->squared;
+    return apply_to_leaf(graph, leaf, index, context);
+}
+
+/* The calls that are not primitives. False if there is none of this name. */
+static bool compose(const char *site, const char *name, taut_val x, taut_val y, taut_val z,
+                    taut_val *result) {
+    if (strcmp(name, "square") == 0)
+        *result = is_plain_number(x) ? APPLY(MUL, x, x)
+                                     : map_leaves(ENTER(name, x), x, square_leaf,
+                                                  &(struct application){OP_MUL, {x, x}});
+    else if (strcmp(name, "ceil") == 0)
+        *result = APPLY(NEG, APPLY(FLOOR, APPLY(NEG, x)));
+    else if (strcmp(name, "rsqrt") == 0)
+        *result = APPLY(DIV, taut_number(1), APPLY(SQRT, x));
+    else if (strcmp(name, "is_nan") == 0)
+        *result = APPLY(NOT_EQUAL, x, x);
+    else if (strcmp(name, "is_finite") == 0)
+        *result = APPLY(LESS, APPLY(ABS, x), taut_number(INFINITY));
+    else if (strcmp(name, "greater") == 0)
+        *result = APPLY(LESS, y, x);
+    else if (strcmp(name, "greater_equal") == 0)
+        *result = APPLY(LESS_EQUAL, y, x);
+    else if (strcmp(name, "clamp") == 0)
+        *result = APPLY(MINIMUM, APPLY(MAXIMUM, x, y), z);
+    else if (strcmp(name, "lerp") == 0)
+        *result = APPLY(ADD, x, APPLY(MUL, z, APPLY(SUB, y, x)));
+    else
+        return false;
+    return true;
+}
+
+/* The rest of the elementwise primitives are the compiler's own. */
+static bool is_public(enum op op) {
+    return (op_table[op].class == CLASS_ELEMENTWISE || op_table[op].class == CLASS_MARKER) &&
+           op != OP_CAST && op != OP_CHAIN && op != OP_RANDOM;
+}
+
+taut_val taut_elementwise_at(const char *site, const char *name, taut_val x, taut_val y,
+                             taut_val z) {
+    for (enum op op = 0; name && op < OP_COUNT; op++)
+        if (is_public(op) && strcmp(op_table[op].name, name) == 0)
+            return apply(site, name, (struct application){op, {x, y, z}});
+    taut_val result = NULL;
+    if (name && compose(site, name, x, y, z, &result)) return result;
+    return reject(ENTER("elementwise", x), "there is no operation called \"%s\"", name ? name : "");
+}
