@@ -8,7 +8,7 @@ void simplify(struct compilation *compilation) {
     static const struct rewrite *const rewrites[] = {
         &prune_blocks,     &clean_blocks,  &merge_twin_scans, &clean_blocks,    &prune_blocks,
         &clean_blocks,     &local_rewrite, &regroup_products, &factor_products, &regroup_products,
-        &hoist_from_scans, &clean_blocks,  &prune_blocks,     &join_products,
+        &hoist_from_scans, &clean_blocks,  &prune_blocks, &multiply_tables, &join_products, &merge_siblings,
     };
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
 }

@@ -12,6 +12,11 @@ extern const struct rewrite factor_products;
 /* addends.c: products that add up to one large result become one product. */
 extern const struct rewrite join_products;
 
+/* siblings.c: products that read one large operand become one product. */
+extern const struct rewrite merge_siblings;
+/* lookups.c: multiplies a small table in place of the many rows that are taken from it. */
+extern const struct rewrite multiply_tables;
+
 /* prune.c: drops what a block takes or gives in vain. */
 extern const struct rewrite prune_blocks;
 /* edges.c: moves views across the edges of blocks, and merges equal values there. */
