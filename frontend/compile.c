@@ -6,28 +6,37 @@
 #include "runtime/float_mode.h"
 
 static bool build_program(struct arena *work, const struct module *module,
-                          const struct settings *settings, taut_program *program) {
+                          const struct settings *settings, taut_program *program,
+                          const struct plan **plan) {
     struct planned_program planned;
     if (!plan_program(work, &program->handle.arena, module, settings, NULL, &planned)) return false;
+    *plan = planned.plans[ENTRY_STEP];
     if (settings->target.device == DEVICE_CPU && !load_cpu_code(work, settings, &planned, program))
         return false;
     return program_open(program, planned.descriptor) ||
            copy_error(work->error, &program->handle.error);
 }
 
-taut_program *compile_module(const struct module *module, const struct settings *settings,
-                             struct error *error) {
+taut_program *compile_module_in(struct arena *work, const struct module *module,
+                                const struct settings *settings, const struct plan **plan) {
     taut_program *program = handle_new(sizeof *program);
-    struct arena work = {.error = error};
     /* Constants are folded with the host's own arithmetic. */
     struct float_mode host = enter_default_float_mode();
-    bool built =
-        program ? build_program(&work, module, settings, program) : fail_out_of_memory(error);
+    bool built = program ? build_program(work, module, settings, program, plan)
+                         : fail_out_of_memory(work->error);
     restore_float_mode(host);
-    arena_release(&work);
     if (built) return program;
     taut_program_free(program);
     return NULL;
+}
+
+taut_program *compile_module(const struct module *module, const struct settings *settings,
+                             struct error *error) {
+    struct arena work = {.error = error};
+    const struct plan *plan;
+    taut_program *program = compile_module_in(&work, module, settings, &plan);
+    arena_release(&work);
+    return program;
 }
 
 const struct module *begin_graph_call(taut_graph *graph) {

@@ -22,8 +22,8 @@ static void unload(void *object) {
     unload_object(object);
 }
 
-static bool emit_program(struct arena *arena, const struct settings *settings,
-                         const struct planned_program *planned, struct text *object) {
+bool emit_program(struct arena *arena, const struct settings *settings,
+                  const struct planned_program *planned, enum code_form form, struct text *output) {
     struct emitter emitter;
     bool emitted = open_emitter(&emitter, arena, &settings->target);
     for (int i = 0; i < planned->entry_count && emitted; i++) {
@@ -31,7 +31,7 @@ static bool emit_program(struct arena *arena, const struct settings *settings,
         if ((emitted = entry != NULL)) export_symbol(entry);
     }
     emitted = emitted && (!settings->verify || verify_code(&emitter)) &&
-              finish_module(&emitter, CODE_OBJECT, object);
+              finish_module(&emitter, form, output);
     close_emitter(&emitter);
     return emitted;
 }
@@ -43,7 +43,7 @@ bool load_cpu_code(struct arena *arena, const struct settings *settings,
         return fail(arena->error, "this machine cannot run code for the CPU %s of %s", target->cpu,
                     target->triple);
     struct text object = {.arena = arena};
-    if (!emit_program(arena, settings, planned, &object)) return false;
+    if (!emit_program(arena, settings, planned, CODE_OBJECT, &object)) return false;
     program->unload = unload;
     program->code = load_object(arena->error, object.bytes, object.length);
     for (int i = 0; i < planned->entry_count && !arena_failed(arena); i++) {
@@ -77,6 +77,12 @@ static bool fail_without_llvm(struct arena *arena) {
 bool describe_host(struct arena *arena, struct target *target, const char *triple,
                    const char *cpu) {
     (void)target, (void)triple, (void)cpu;
+    return fail_without_llvm(arena);
+}
+
+bool emit_program(struct arena *arena, const struct settings *settings,
+                  const struct planned_program *planned, enum code_form form, struct text *output) {
+    (void)settings, (void)planned, (void)form, (void)output;
     return fail_without_llvm(arena);
 }
 

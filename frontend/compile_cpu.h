@@ -3,11 +3,16 @@
 #define TAUT_FRONTEND_COMPILE_CPU_H
 
 #include "codegen/bundle.h"
+#include "codegen/code_form.h"
 #include "frontend/compile_plan.h"
 #include "runtime/program.h"
 
 /* Describes the CPU; see describe_cpu. */
 bool describe_host(struct arena *arena, struct target *target, const char *triple, const char *cpu);
+
+/* Appends the code of each of the program's entries. */
+bool emit_program(struct arena *arena, const struct settings *settings,
+                  const struct planned_program *planned, enum code_form form, struct text *output);
 
 /* Generates the code, loads it for as long as `program` lives, and completes the descriptor. */
 bool load_cpu_code(struct arena *arena, const struct settings *settings,

@@ -1,13 +1,18 @@
 # Each FOLDER/NAME_test.c is one Check program, and one CTest test named FOLDER/NAME.
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
-file(GLOB support CONFIGURE_DEPENDS support/*.c)
+file(GLOB support CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} support/*.c)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.c)
+if(NOT TAUT_WITH_LLVM)
+  list(FILTER support EXCLUDE REGEX llvm)
+  list(FILTER tests EXCLUDE REGEX llvm)
+endif()
+
 add_library(taut_test_support STATIC ${support})
 target_link_libraries(taut_test_support PUBLIC taut_internal PkgConfig::CHECK)
 target_compile_definitions(taut_test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BINARY_DIR="${PROJECT_BINARY_DIR}")
 
-file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.c)
 foreach(source IN LISTS tests)
   string(REGEX REPLACE "_test\\.c$" "" name ${source})
   string(REPLACE "/" "_" program ${name}_test)

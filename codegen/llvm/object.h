@@ -4,9 +4,8 @@
 #define TAUT_CODEGEN_LLVM_OBJECT_H
 
 #include "base/text.h"
+#include "codegen/code_form.h"
 #include "codegen/llvm/emitter.h"
-
-enum code_form { CODE_OBJECT, CODE_LLVM_IR, CODE_ASSEMBLY };
 
 /* Starts an empty module for a target from describe_cpu. Close the emitter even if this fails. */
 bool open_emitter(struct emitter *emitter, struct arena *arena, const struct target *target);
