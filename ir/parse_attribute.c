@@ -39,7 +39,8 @@ bool take_key(struct parser *parser, struct call_draft *call, struct token *key)
 
 /* The rank that an op's axes are numbered in. */
 static int axes_rank(const struct call_draft *call) {
-    bool of_result = call->node.op == OP_BROADCAST || call->operands.count == 0;
+    enum op op = call->node.op;
+    bool of_result = op == OP_BROADCAST || op == OP_SCATTER || call->operands.count == 0;
     return of_result ? call->node.type.rank : call->operands.items[0]->type.rank;
 }
 

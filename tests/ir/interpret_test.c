@@ -71,6 +71,7 @@ static const char *const cases[][2] = {
     {"gather(m, slice(i, [1::2]))", "1 2 3 4 5 6"},
     {"gather(m, literal(i32[2,2], [2, 0, 1, 1]), axis=1)", "3 1 5 5"},
     {"scatter(m, literal(i64[2], [1, 9]), [2,3])", "0 0 0 5 7 9"},
+    {"scatter(sum(m), constant(i32, 1), [3], axis=0)", "0 21 0"},
     {"scatter(m, literal(i32[2,3], [0, 0, 1, 1, 1, 1]), [2,2], axis=1)", "3 3 0 15"},
     {"contract(m[a,k] * m[b,k] -> [a,b])", "14 32 32 77"},
     {"contract(m[0,p+r-1] * m[1,r] -> [p], p<3)", "17 32 23"},

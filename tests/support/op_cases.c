@@ -1,0 +1,162 @@
+#include "tests/support/op_cases.h"
+
+#include "base/text.h"
+
+#include <string.h>
+
+/* Indices along the columns, and along the rows, that depend on y. */
+#define COLUMNS "cast(mul(abs(y), $C), i32)"
+#define ROWS "cast(mul(abs(y), $R), i64)"
+
+const struct op_case op_cases[] = {
+    {.op = OP_PARAMETER, "x"},
+    {.op = OP_CONSTANT, "mul(x, constant($T[$R,$C], 3))", NUMBERS},
+    {.op = OP_LITERAL,
+     "mul(broadcast(x, [$R,$C,3], axes=[2]), literal($T[3], [2, 0, 5]))",
+     NUMBERS},
+    {.op = OP_IOTA, "add(mul(x, iota($T[$R,$C], axis=0)), iota($T[$R,$C], axis=1))"},
+
+    {.op = OP_NEG, "neg(x)"},
+    {.op = OP_ABS, "abs(x)"},
+    {.op = OP_SIGN, "mul(sign(x), y)"},
+    {.op = OP_FLOOR, "mul(floor(mul(x, 4)), y)"},
+    {.op = OP_ROUND, "mul(round(mul(x, 4)), y)"},
+    {.op = OP_SQRT, "sqrt(add(x, 1.5))"},
+    {.op = OP_EXP, "exp(x)"},
+    {.op = OP_EXPM1, "expm1(x)"},
+    {.op = OP_LOG, "log(add(x, 1.5))"},
+    {.op = OP_LOG1P, "log1p(mul(x, 0.5))"},
+    {.op = OP_TANH, "tanh(mul(x, 2))"},
+    {.op = OP_SIGMOID, "sigmoid(mul(x, 3))"},
+    {.op = OP_SOFTPLUS, "softplus(mul(x, 3))"},
+    {.op = OP_ERF, "erf(mul(x, 2))"},
+    {.op = OP_SIN, "sin(mul(x, 3))"},
+    {.op = OP_COS, "cos(mul(x, 3))"},
+    {.op = OP_ATAN, "atan(mul(x, 2))"},
+    {.op = OP_NOT, "not(x)"},
+    {.op = OP_CAST, "cast(x, f64)"},
+    {.op = OP_CAST, "cast(x, i32)"},
+    {.op = OP_CAST, "cast(x, bool)"},
+    {.op = OP_CAST,
+     "cast(mul(cast(x, f64), 2), $T)",
+     1 << DTYPE_F32 | 1 << DTYPE_I32 | 1 << DTYPE_U8},
+    {.op = OP_ADD, "add(x, y)"},
+    {.op = OP_SUB, "sub(x, y)"},
+    {.op = OP_MUL, "mul(x, y)"},
+    {.op = OP_MUL, "mul(x, x)"},
+    {.op = OP_CHAIN, "chain(x, y)"},
+    {.op = OP_DIV, "div(x, add(y, 2))"},
+    {.op = OP_DIV, "div(x, add(sum(mul(y, y), axes=[0]), 1))", FLOATS},
+    {.op = OP_REM, "rem(x, y)"},
+    {.op = OP_POW, "pow(add(x, 1.5), y)"},
+    {.op = OP_POW, "add(add(pow(x, 3), pow(y, 2)), add(pow(x, 1), pow(y, 0)))"},
+    {.op = OP_POW, "add(pow(add(x, 2), -0.5), pow(2, y))"},
+    {.op = OP_MAXIMUM, "maximum(x, y)"},
+    {.op = OP_MAXIMUM, "maximum(0, x)"},
+    {.op = OP_MINIMUM, "minimum(x, y)"},
+    {.op = OP_AND, "and(x, y)"},
+    {.op = OP_OR, "or(x, y)"},
+    {.op = OP_XOR, "xor(x, y)"},
+    {.op = OP_SHIFT_LEFT, "shift_left(x, y)"},
+    {.op = OP_SHIFT_RIGHT, "shift_right(x, y)"},
+    {.op = OP_RANDOM, "random(x, y)"},
+    {.op = OP_EQUAL, "equal(x, reverse(x, axes=[1]))"},
+    {.op = OP_NOT_EQUAL, "not_equal(x, reverse(x, axes=[0]))"},
+    {.op = OP_LESS, "less(x, y)"},
+    {.op = OP_LESS_EQUAL, "less_equal(x, maximum(y, 0))"},
+    {.op = OP_WHERE, "where(less(x, y), x, mul(x, y))", NUMBERS},
+    {.op = OP_WHERE, "where(less(0, x), sqrt(add(mul(x, 0.1), abs(x))), y)", FLOATS},
+    {.op = OP_WHERE, "where(x, y, not(y))", 1 << DTYPE_BOOL},
+
+    {.op = OP_VAR, "var(x)"},
+    {.op = OP_STOP_GRADIENT, "surrogate(stop_gradient(mul(x, y)), mul(y, x))", FLOATS},
+    {.op = OP_SURROGATE, "surrogate(sub(exp(x), 1), expm1(x))"},
+
+    {.op = OP_BROADCAST, "broadcast(x, [2,$R,3,$C], axes=[0,2])"},
+    {.op = OP_RESHAPE, "reshape(x, [$C,1,$R])"},
+    {.op = OP_TRANSPOSE, "transpose(broadcast(x, [2,$R,$C], axes=[0]), order=[2,0,1])"},
+    {.op = OP_REVERSE, "reverse(x, axes=[1])"},
+    {.op = OP_SLICE, "slice(x, [0:$R:2, 1:$C:3])", 0, true},
+    {.op = OP_SLICE,
+     "z = concat(x, y, x, axis=1); a = slice(z, [:, 0:1]); b = slice(z, [:, 2:3]);"
+     "f = add(mul(a, b), sum(slice(z, [:, 0:2])))",
+     NUMBERS,
+     true},
+    {.op = OP_PAD, "pad(x, [7,99], start=[1,2], step=[2,1], fill=1)", NUMBERS},
+
+    {.op = OP_SUM, "sum(x)"},
+    {.op = OP_SUM, "sum(x, axes=[0])"},
+    {.op = OP_SUM, "sum(x, axes=[1])"},
+    {.op = OP_MAX, "max(x)"},
+    {.op = OP_MAX, "max(x, axes=[0])"},
+    {.op = OP_MIN, "min(x, axes=[1])"},
+    {.op = OP_ARGMAX, "argmax(x, i32, axes=[1])", 0, true},
+    {.op = OP_ARGMAX, "argmax(x, i64, axes=[0,1])", 0, true},
+
+    {.op = OP_CONCAT, "concat(x, y, x, axis=1)"},
+    {.op = OP_CONCAT, "concat(y, x, axis=0)"},
+    {.op = OP_CUMSUM, "cumsum(x, axis=1)"},
+    {.op = OP_CUMSUM, "cumsum(x, axis=0, reverse=true)"},
+    {.op = OP_CONTRACT, "contract(x[i,k] * y[j,k] -> [i,j])"},
+    {.op = OP_CONTRACT, "contract(x[k,i] * y[k,j] -> [j,i])"},
+    {.op = OP_CONTRACT, "contract(x[b,i] * y[b,i] -> [b])"},
+    {.op = OP_CONTRACT, "contract(x[i,i] * y[j,i] -> [j], i<2)", FLOATS},
+    {.op = OP_CONTRACT, "contract(x[c,2*p+r-1] * y[c,r] -> [p], p<4, r<3)", FLOATS},
+    {.op = OP_CONTRACT, "contract(x[c,p] * y[c,r] -> [3*p+2*r-2], shape=[11])", FLOATS},
+    {.op = OP_GATHER, "gather(x, " COLUMNS ", axis=1)", FLOATS},
+    {.op = OP_GATHER, "gather(x, " ROWS ", axis=0)", FLOATS},
+    {.op = OP_SCATTER, "scatter(x, " COLUMNS ", [$R,$C], axis=1)", FLOATS},
+    {.op = OP_SCATTER, "scatter(x, argmax(y, i32, axes=[1]), [$C,$C], axis=0)", 0, true},
+    {.op = OP_RESULT, "_, f = vmap(a in x, b in y) { yield a, b }"},
+
+    {.op = OP_SCAN,
+     "c, h = scan(s from sum(y, axes=[0]), r in x) { n = tanh(add(mul(s, r), r)); yield n, mul(s, "
+     "n) };"
+     "f = add(h, c)",
+     FLOATS},
+    {.op = OP_SCAN,
+     "a, b, f = scan(s from x, t from constant($T[$R,$C], 1), u from y, length=3, reverse=true) {"
+     "yield t, sin(mul(s, y)), mul(u, s) }",
+     FLOATS},
+    {.op = OP_SCAN, "_, f = scan(s from x, length=2) { yield add(s, y), s }", NUMBERS},
+    {.op = OP_VMAP, "f = vmap(r in x) { yield tanh(contract(y[i,k] * r[k] -> [i])) }", FLOATS},
+    {.op = OP_VMAP,
+     "f = vmap(r in x, q in y) { yield cond(less(sum(q), 0)) { yield mul(r, q) } else { yield "
+     "exp(r) } }",
+     FLOATS},
+    {.op = OP_COND,
+     "f = cond(less(sum(x), sum(y))) { yield mul(x, y) } else { yield sin(y) }",
+     FLOATS},
+    {.op = OP_COND,
+     "f = cond(less(sum(y), sum(x))) { yield mul(x, y) } else { yield sin(y) }",
+     FLOATS},
+    {.op = OP_GRAD, "v = var(x); f = grad(sum(mul(sin(v), mul(x, y))), wrt=[v])", FLOATS},
+    {.op = OP_VJP, "v = var(x); f = vjp(exp(mul(v, y)), wrt=[v], cotangents=[x])", FLOATS},
+    {.op = OP_JVP, "v = var(x); f = jvp(exp(mul(v, y)), wrt=[v], tangents=[x])", FLOATS},
+    {.op = OP_CUSTOM,
+     "t = stop_gradient(tanh(x)); f = custom(d for t, wrt=[x]) { yield mul(d, sub(1, mul(t, t))) }",
+     FLOATS},
+};
+
+const int op_case_count = COUNT_OF(op_cases);
+
+bool op_case_takes(const struct op_case *row, const struct type *type) {
+    unsigned dtypes = row->dtypes ? row->dtypes : op_table[row->op].dtypes;
+    return (dtypes >> type->dtype & 1) && (type_elements(type) || !row->needs_element);
+}
+
+const struct graph *op_case_graph(const struct op_case *row, const struct type *type) {
+    const char *next =
+        arena_format(test_arena, "input x: $T[$R,$C]; input y: $T[$R,$C]\n%s%s; output f",
+                     strstr(row->text, "f =") ? "" : "f = ", row->text);
+    struct text text = {.arena = test_arena};
+    for (; *next; next++) {
+        if (*next != '$')
+            text_append(&text, next, 1);
+        else if (*++next == 'T')
+            text_put(&text, dtype_name(type->dtype));
+        else
+            text_format(&text, "%lld", (long long)type->dims[*next == 'C']);
+    }
+    return module_from_text(text_string(&text)).step;
+}

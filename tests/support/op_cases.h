@@ -1,0 +1,24 @@
+/* The table of op cases. One row drives every test of an op: its derivatives, vmap, scan, cond, and
+ * each back end against the interpreter. Each op of the op table must have a row. */
+#ifndef TAUT_TESTS_SUPPORT_OP_CASES_H
+#define TAUT_TESTS_SUPPORT_OP_CASES_H
+
+#include "tests/support/sketch.h"
+
+struct op_case {
+    enum op op;
+    /* IR text that defines `f` from x and y, which are $T[$R,$C], with floats in (-1, 1). If it has
+     * no "f =", it is the expression for f. */
+    const char *text;
+    unsigned dtypes;    /* that $T may be; if 0, all that the op takes */
+    bool needs_element; /* it has no meaning if x is empty */
+};
+
+extern const struct op_case op_cases[];
+extern const int op_case_count;
+
+bool op_case_takes(const struct op_case *row, const struct type *type);
+/* The row as a graph from x and y, which have that type, to f. */
+const struct graph *op_case_graph(const struct op_case *row, const struct type *type);
+
+#endif

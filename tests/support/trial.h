@@ -1,0 +1,31 @@
+/* Puts a program through every check that needs no expected value: its text reads back, its
+ * derivatives match finite differences, and its compiled code matches the interpreter. */
+#ifndef TAUT_TESTS_SUPPORT_TRIAL_H
+#define TAUT_TESTS_SUPPORT_TRIAL_H
+
+#include "ir/module.h"
+
+/* The faults are in the order in which they are looked for. */
+enum verdict {
+    VERDICT_SOUND,
+    VERDICT_UNSTABLE, /* no fault was found, but rounding moves some result too far to judge it */
+    VERDICT_NOT_EXPANDED,
+    VERDICT_BAD_TEXT,
+    VERDICT_BAD_DERIVATIVE,
+    VERDICT_NOT_RUN,
+    VERDICT_BAD_RESULT,
+    VERDICT_OTHER_BITS, /* under options that may change none */
+    VERDICT_CRASHED,
+};
+
+struct finding {
+    enum verdict verdict;
+    char detail[500];
+};
+
+/* Options for run_compiled, of which a trial also knows "budget=least". */
+const char *trial_options(uint64_t seed);
+/* Stops after the check that looks for `last`. It runs in a process of its own. */
+struct finding run_trial(const struct module *module, const char *options, enum verdict last);
+
+#endif
