@@ -38,15 +38,26 @@ static bool load_module(const struct cuda_context *cuda, const struct cuda_image
                             error);
 }
 
-static bool uses_blas(const struct cuda_image *image, struct cuda_array commands) {
+/* The driver loads a function, and cuBLAS allocates, on first use, which must precede a capture. */
+static bool load_commands(struct cuda_context *cuda, const struct cuda_image *image,
+                          struct cuda_array commands, cuda_module module, struct error *error) {
     const struct cuda_command *command = cuda_image_at(image, commands.offset);
-    for (int64_t i = 0; i < commands.count; i++, command++) {
+    bool loaded = true;
+    for (int64_t i = 0; i < commands.count && loaded; i++, command++) {
         const struct cuda_loop *loop = cuda_image_at(image, command->detail);
-        if (command->kind == CUDA_GEMM ||
-            (command->kind == CUDA_LOOP && uses_blas(image, loop->body)))
-            return true;
+        const struct cuda_launch *launch = cuda_image_at(image, command->detail);
+        cuda_function function = NULL;
+        if (command->kind == CUDA_LOOP)
+            loaded = load_commands(cuda, image, loop->body, module, error);
+        else if (command->kind == CUDA_GEMM)
+            loaded = cuda_need_blas(cuda, error);
+        else
+            loaded = driver_succeeded(
+                &cuda->api,
+                cuda->api.get_function(&function, module, cuda_image_at(image, launch->name)),
+                "load a kernel", error);
     }
-    return false;
+    return loaded;
 }
 
 static cuda_address resolve(const struct recorder *recorder, const struct cuda_argument *argument) {
@@ -150,7 +161,7 @@ bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
                   struct error *error) {
     if (image->commands.count == 0) return true;
     if (image->binaries.count && !load_module(cuda, image, &step->module, error)) return false;
-    if (uses_blas(image, image->commands) && !cuda_need_blas(cuda, error)) return false;
+    if (!load_commands(cuda, image, image->commands, step->module, error)) return false;
 
     struct arena arena = {.error = error};
     struct recorder recorder = {.cuda = cuda,

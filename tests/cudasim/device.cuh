@@ -1,0 +1,71 @@
+// Comes before a kernel's text, so that a host's C++ compiler takes it. It gives no more of CUDA
+// than the simulator can check.
+
+#define __device__
+#define __forceinline__ inline
+// The static variables of an inline function are exported, which is how `shared` is found.
+#define __global__
+#define __launch_bounds__(threads) inline
+#define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+struct Coordinate {
+    unsigned x;
+};
+
+extern "C" {
+__attribute__((const)) Coordinate cudasim_thread(), cudasim_block();
+void cudasim_barrier(int line);
+unsigned long long cudasim_shuffle_down(unsigned mask, unsigned long long bits, int distance);
+void cudasim_misaligned();
+
+// Hidden, so that a host which is itself under UBSan does not supply its own.
+__attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(void *, void *) {
+    cudasim_misaligned();
+}
+}
+
+#define threadIdx cudasim_thread()
+#define blockIdx cudasim_block()
+#define __syncthreads() cudasim_barrier(__LINE__)
+
+template <class T> inline T __shfl_down_sync(unsigned mask, T value, int distance) {
+    union {
+        unsigned long long bits;
+        T value;
+    } word = {0};
+    word.value = value;
+    word.bits = cudasim_shuffle_down(mask, word.bits, distance);
+    return word.value;
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+#define BOTH_PRECISIONS(name)                                                                      \
+    template <class... T> inline float name(float x, T... more) {                                  \
+        return __builtin_##name##f(x, more...);                                                    \
+    }                                                                                              \
+    template <class... T> inline double name(double x, T... more) {                                \
+        return __builtin_##name(x, more...);                                                       \
+    }
+BOTH_PRECISIONS(atan)
+BOTH_PRECISIONS(cos)
+BOTH_PRECISIONS(erf)
+BOTH_PRECISIONS(exp)
+BOTH_PRECISIONS(expm1)
+BOTH_PRECISIONS(fabs)
+BOTH_PRECISIONS(floor)
+BOTH_PRECISIONS(fma)
+BOTH_PRECISIONS(log)
+BOTH_PRECISIONS(log1p)
+BOTH_PRECISIONS(pow)
+BOTH_PRECISIONS(rint)
+BOTH_PRECISIONS(sin)
+BOTH_PRECISIONS(sqrt)
+BOTH_PRECISIONS(tanh)
+
+// A kernel's argument, whatever it points to.
+struct AnyPointer {
+    void *address;
+    template <class T> __attribute__((always_inline)) operator T *() const { return (T *)address; }
+};

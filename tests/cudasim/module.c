@@ -1,0 +1,158 @@
+/* Modules and launches. The binary must be one that this GPU could load, but what runs is the text
+ * that NVRTC built it from, which a CUDA image keeps beside it. */
+#include "runtime/cuda_image.h"
+#include "tests/cudasim/grid.h"
+#include "tests/cudasim/host_build.h"
+#include "tests/cudasim/stream.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAME_CAPACITY = 64, SYMBOL_CAPACITY = 2 * NAME_CAPACITY, MAX_PARAMETER_BYTES = 32764 };
+
+struct CUmod_st {
+    struct object object;
+    void *library;
+    char *binary;
+    size_t binary_bytes;
+    CUfunction functions;
+};
+
+struct CUfunc_st {
+    CUfunction next;
+    CUmodule module;
+    char name[NAME_CAPACITY];
+    unsigned most_threads;
+    struct grid grid;
+};
+
+struct launch {
+    CUfunction function;
+    unsigned blocks, threads;
+    void *arguments[MAX_PARAMETER_BYTES / sizeof(void *)];
+};
+
+/* Reads the architecture from the code itself, and not from what the image says of it. */
+static CUresult check_binary(const char *code) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)code;
+    bool is_cubin = strncmp(code, ELFMAG, SELFMAG) == 0 && header->e_machine == EM_CUDA;
+    const char *target = is_cubin ? NULL : strstr(code, ".target sm_");
+    if (!is_cubin && !target) return REFUSE(CUDA_ERROR_INVALID_IMAGE, "no cubin and no PTX");
+    int arch = target
+                   ? (int)strtol(strchr(target, '_') + 1, NULL, 10)
+                   : (int)(header->e_flags >> (header->e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 255);
+    if (arch <= cudasim.arch && (target || arch / 10 == cudasim.arch / 10)) return CUDA_SUCCESS;
+    return REFUSE(CUDA_ERROR_NO_BINARY_FOR_GPU, "code for sm_%d cannot run on sm_%d", arch,
+                  cudasim.arch);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    ENTER(0);
+    CUresult refusal = check_binary(image);
+    if (refusal) return refusal;
+    const struct cuda_binary *binary = (const struct cuda_binary *)image - 1;
+    void *library = build_for_host((const char *)binary - binary->source_distance);
+    if (!library) return CUDA_ERROR_INVALID_IMAGE;
+    char *copy = malloc(binary->bytes);
+    if (!copy) abort();
+    *module = new_object("module", sizeof **module);
+    (*module)->library = library;
+    (*module)->binary = memcpy(copy, image, binary->bytes);
+    (*module)->binary_bytes = binary->bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule hmod) {
+    ENTER(RELEASES);
+    if (!release_object(hmod, "module")) return CUDA_ERROR_INVALID_HANDLE;
+    dlclose(hmod->library);
+    free(hmod->binary);
+    return outcome;
+}
+
+static void *find_symbol(CUfunction function, const char *before, const char *after) {
+    char symbol[SYMBOL_CAPACITY];
+    snprintf(symbol, sizeof symbol, "%s%s%s", before, function->name, after);
+    return dlsym(function->module->library, symbol);
+}
+
+static bool describe_function(CUfunction function) {
+    struct grid *grid = &function->grid;
+    const int *limits = find_symbol(function, "", "_limits");
+    void *entry = find_symbol(function, "", "_thread");
+    if (!limits || !entry) return false;
+    grid->name = function->name;
+    grid->arity = limits[0];
+    function->most_threads = limits[1];
+    memcpy((void *)&grid->run_thread, (void *)&entry, sizeof entry);
+
+    char mangling[24];
+    snprintf(mangling, sizeof mangling, "_ZZ%zu", strlen(function->name));
+    Dl_info ignored;
+    const ElfW(Sym) *symbol = NULL;
+    grid->shared = find_symbol(function, mangling, "E6shared");
+    if (grid->shared && dladdr1(grid->shared, &ignored, (void **)&symbol, RTLD_DL_SYMENT))
+        grid->shared_bytes = symbol->st_size;
+    return true;
+}
+
+/* A real driver loads a function's code at the first look-up, which is no job for a capture. */
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
+    ENTER(IN_CAPTURE);
+    if (!check_object(hmod, "module")) return CUDA_ERROR_INVALID_HANDLE;
+    for (*hfunc = hmod->functions; *hfunc; *hfunc = (*hfunc)->next)
+        if (strcmp((*hfunc)->name, name) == 0) return CUDA_SUCCESS;
+    if (capture.stream)
+        return REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "%s is loaded in a capture", name);
+
+    CUfunction function = calloc(1, sizeof *function);
+    if (!function) abort();
+    function->module = hmod;
+    snprintf(function->name, sizeof function->name, "%s", name);
+    if (!memmem(hmod->binary, hmod->binary_bytes, name, strlen(name)) ||
+        !describe_function(function)) {
+        free(function);
+        return REFUSE(CUDA_ERROR_NOT_FOUND, "the module has no %s", name);
+    }
+    function->next = hmod->functions;
+    *hfunc = hmod->functions = function;
+    return CUDA_SUCCESS;
+}
+
+static CUresult run_launch(const void *details) {
+
+    const struct launch *launch = details;
+    CUfunction function = launch->function;
+    if (!check_object(function->module, "module")) return CUDA_ERROR_LAUNCH_FAILED;
+    struct grid grid = function->grid;
+    grid.blocks = launch->blocks;
+    grid.threads = launch->threads;
+    grid.arguments = launch->arguments;
+    return run_grid(&grid);
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
+                        void **extra) {
+    ENTER(IN_CAPTURE);
+    if (!check_object(f ? f->module : NULL, "module")) return CUDA_ERROR_INVALID_HANDLE;
+    if (gridDimY != 1 || gridDimZ != 1 || blockDimY != 1 || blockDimZ != 1 || sharedMemBytes ||
+        extra)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "only plain launches along x are simulated");
+    if (gridDimX < 1 || gridDimX > INT32_MAX || blockDimX < 1 || blockDimX > f->most_threads ||
+        f->grid.arity * sizeof(void *) > MAX_PARAMETER_BYTES)
+        return REFUSE(CUDA_ERROR_INVALID_VALUE, "%s cannot run as %u blocks of %u threads", f->name,
+                      gridDimX, blockDimX);
+    static struct launch launch;
+    launch.function = f;
+    launch.blocks = gridDimX;
+    launch.threads = blockDimX;
+    for (int i = 0; i < f->grid.arity; i++) launch.arguments[i] = *(void **)kernelParams[i];
+    return submit(hStream, run_launch, &launch,
+                  offsetof(struct launch, arguments) + f->grid.arity * sizeof(void *));
+}

@@ -1,0 +1,12 @@
+/* Work for the simulated device. None of it happens until its stream is synchronised. */
+#ifndef TAUT_TESTS_CUDASIM_STREAM_H
+#define TAUT_TESTS_CUDASIM_STREAM_H
+
+#include "tests/cudasim/calls.h"
+
+typedef CUresult work_function(const void *details);
+
+/* Queues the work, or records it if the stream is capturing. The details are copied. */
+CUresult submit(CUstream stream, work_function *run, const void *details, size_t bytes);
+
+#endif
