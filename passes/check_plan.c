@@ -11,7 +11,7 @@
 struct version {
     const struct buffer *value;
     int writes;
-    bool opens; /* found by the check: the first write in the final order */
+    bool opens; /* found by the check: no step before this one writes it */
 };
 
 typedef LIST(struct version) version_list;
@@ -198,10 +198,11 @@ static bool check_turn(struct checker *checker, const struct purpose *purpose) {
         if (checker->writes[meant.value->id] != meant.writes)
             return reject(checker, meant.value, "is read out of turn");
     }
+    for (int i = 0; i < purpose->writes.count; i++)
+        purpose->writes.items[i].opens = checker->writes[purpose->writes.items[i].value->id] == 0;
     for (int i = 0; i < purpose->writes.count; i++) {
-        struct version *meant = &purpose->writes.items[i];
+        const struct version *meant = &purpose->writes.items[i];
         int earlier = checker->writes[meant->value->id]++;
-        meant->opens = earlier == 0;
         if (earlier != meant->writes && !meant->value->pieced)
             return reject(checker, meant->value, "is written out of turn");
     }
