@@ -154,13 +154,26 @@ static void write_results(struct body *body, const char *point) {
                        parallel_points(body), point, i);
 }
 
+static bool tail_overwrites_inner_load(const struct part *part) {
+    const struct kernel *kernel = part->kernel;
+    for (int i = 0; part->inner && part->tail && i < kernel->body.count; i++) {
+        const struct instruction *load = &kernel->body.items[i];
+        if (load->code == CODE_LOAD && part->places[i].inner &&
+            !(access_dims(kernel, &load->access) & kernel->reduced) &&
+            writes_over(&part->uses, load->buffer))
+            return true;
+    }
+    return false;
+}
+
 static void write_combination(struct body *body, const struct spread *spread) {
     for (int i = 0; i < body->kernel->body.count && spread->lanes > 1; i++)
         if (is_reduction(body->kernel, i))
             write_line(body->writer, "combine<%d, %d>(r%d%s);", spread->lanes, lane_stride(spread),
                        i, crosses_warps(spread) ? ", shared" : "");
-    /* The tail may overwrite what the other lanes read. */
-    if (!kernel_reduces(body->kernel)) write_line(body->writer, "__syncthreads();");
+    /* A shuffle does not order memory. */
+    if (spread->lanes > 1 && tail_overwrites_inner_load(body->part))
+        write_line(body->writer, "__syncthreads();");
     write_line(body->writer, "if (!inside || lane != 0) return;");
     write_results(body, "point");
 }
