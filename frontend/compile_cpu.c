@@ -8,6 +8,7 @@
 #include "codegen/llvm/machine.h"
 #include "codegen/llvm/object.h"
 #include "codegen/llvm/stack.h"
+#include "runtime/stopwatch.h"
 
 #include <string.h>
 
@@ -27,7 +28,9 @@ bool emit_program(struct arena *arena, const struct settings *settings,
     struct emitter emitter;
     bool emitted = open_emitter(&emitter, arena, &settings->target);
     for (int i = 0; i < planned->entry_count && emitted; i++) {
-        LLVMValueRef entry = emit_entry(&emitter, planned->plans[i], entry_names[i]);
+        bool timed = settings->stopwatch && i == ENTRY_STEP;
+        LLVMValueRef entry =
+            (timed ? emit_timed_entry : emit_entry)(&emitter, planned->plans[i], entry_names[i]);
         if ((emitted = entry != NULL)) export_symbol(entry);
     }
     emitted = emitted && (!settings->verify || verify_code(&emitter)) &&
@@ -50,6 +53,10 @@ bool load_cpu_code(struct arena *arena, const struct settings *settings,
         void *address = find_symbol(arena->error, program->code, entry_names[i]);
         /* C has no cast from data to code. */
         memcpy((void *)&planned->entries[i].code, (void *)&address, sizeof address);
+    }
+    if (settings->stopwatch && !arena_failed(arena)) {
+        struct stopwatch *stopwatch = find_symbol(arena->error, program->code, STOPWATCH_SYMBOL);
+        if (stopwatch) *stopwatch = *settings->stopwatch;
     }
     return !arena_failed(arena);
 }

@@ -13,6 +13,7 @@ struct settings {
     bool no_reuse;     /* give every buffer bytes of its own, to tell planning faults from others */
     bool keep_rounding; /* meet a budget only in ways that change no bit of a result */
     bool verify;        /* run the verifier after every pass */
+    const struct stopwatch *stopwatch; /* times the kernels of a step that runs on this CPU */
 };
 
 /* A pass is `void name(struct compilation *)`. It replaces `module.step` or changes `plan`,

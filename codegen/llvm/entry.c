@@ -4,6 +4,7 @@
 #include "codegen/llvm/kernel.h"
 #include "codegen/llvm/lanes.h"
 #include "passes/tile_cpu.h"
+#include "runtime/stopwatch.h"
 
 /* A worker's closure holds these, then the index of each enclosing loop. */
 enum { PORTS, ARENA, FORK, POOL, FIRST_INDEX };
@@ -189,6 +190,7 @@ static void emit_shared_loop(const struct scope *scope, const struct step *step)
     emit_trips(&inner, step, share_range(emitter, inner.share, step->workers, step->trips, 1));
     end_procedure(emitter, resume);
     run_task(scope, task, closure, step->workers);
+    if (scope->program->stopwatch) emit_lap(scope, LAP_WAIT);
 }
 
 static void emit_outlined(const struct scope *scope, struct step *const *steps, int count) {

@@ -9,14 +9,8 @@
  * The code wants only SROA, CSE and LICM run over it: it is vectorised and unrolled already. */
 LLVMValueRef emit_entry(const struct emitter *emitter, const struct plan *plan, const char *name);
 
-/* A timed entry exports one of these, which must be filled in before it runs. After each kernel it
- * calls `lap` with the kernel's position in collect_kernels' list. In a loop that threads share,
- * only share 0 does. */
+/* A timed entry exports a struct stopwatch, which must be filled in before it runs. */
 #define STOPWATCH_SYMBOL "stopwatch"
-struct stopwatch {
-    void (*lap)(void *context, int32_t kernel);
-    void *context;
-};
 
 LLVMValueRef emit_timed_entry(const struct emitter *emitter, const struct plan *plan,
                               const char *name);

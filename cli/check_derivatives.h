@@ -1,0 +1,13 @@
+/* Compares each grad, vjp and jvp of a program with finite differences, in f64. */
+#ifndef TAUT_CLI_CHECK_DERIVATIVES_H
+#define TAUT_CLI_CHECK_DERIVATIVES_H
+
+#include "cli/verdict.h"
+#include "ir/graph.h"
+
+/* Prints a line for each comparison. One inside a loop is checked on the loop's first trip, and one
+ * inside a cond only if its branch is taken. */
+void check_derivatives(struct arena *arena, const struct graph *graph, void *const *arguments,
+                       uint64_t seed, struct tally *tally);
+
+#endif

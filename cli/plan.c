@@ -1,0 +1,75 @@
+/* `taut plan`: the bytes that a program needs, and which lines are to blame for the peak. */
+#include "cli/plan.h"
+#include "cli/load.h"
+#include "cli/show.h"
+#include "passes/pipeline.h"
+
+#include <inttypes.h>
+
+enum { MOST_PEAK_LINES = 20 };
+
+int64_t port_bytes(const struct plan *plan, enum role role) {
+    int64_t bytes = 0;
+    for (int i = 0; i < plan->module->ports.count; i++) {
+        const struct port *port = &plan->module->ports.items[i];
+        if (port->role == role && __builtin_add_overflow(bytes, type_bytes(&port->type), &bytes))
+            return INT64_MAX;
+    }
+    return bytes;
+}
+
+static void put_figures(struct text *text, const struct plan_view *view) {
+    const struct target *target = &view->call->settings.target;
+    const struct plan *plan = view->plan;
+    text_format(text, "%d kernel%s on ", view->kernels, plural(view->kernels));
+    if (target->device == DEVICE_CUDA)
+        text_format(text, "CUDA (sm_%d)\n", target->arch);
+    else
+        text_format(text, "%d CPU thread%s (%s)\n", target->threads, plural(target->threads),
+                    target->cpu);
+    const struct {
+        int64_t bytes;
+        const char *what;
+    } rows[] = {
+        {port_bytes(plan, ROLE_STATE), "state"},
+        {port_bytes(plan, ROLE_INPUT), "inputs"},
+        {port_bytes(plan, ROLE_OUTPUT), "outputs"},
+        {plan->scratch_bytes, "scratch: every temporary, in one arena"},
+        {plan->live_peak_bytes, "live at the peak: the lower bound on scratch"},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        text_format(text, "  %12" PRId64 " bytes  %s\n", rows[i].bytes, rows[i].what);
+}
+
+static void put_plan(struct text *text, const struct plan_view *view) {
+    put_figures(text, view);
+    if (view->peak_lines.count) text_put(text, "Live at the peak:\n");
+    put_peak_lines(text, &view->peak_lines, MOST_PEAK_LINES);
+    if (view->cuda) cuda_report_print(text, view->cuda);
+}
+
+bool plan_command(const struct call *call) {
+    struct arena *arena = call->arena;
+    const struct module *module = load_program(arena, call->programs.items[0]);
+    if (!module) return false;
+    struct compilation compilation = {
+        .arena = arena, .settings = call->settings, .module = *module};
+    if (!run_passes(&compilation, NULL)) return false;
+
+    struct plan_view view = {
+        .call = call, .plan = compilation.plan, .lifetimes = find_lifetimes(compilation.plan)};
+    if (!view.lifetimes) return false;
+    view.peak_lines = peak_by_line(view.plan, view.lifetimes);
+    for (int i = 0; i < view.lifetimes->moments.count; i++)
+        view.kernels += view.lifetimes->moments.items[i].step->kind == STEP_KERNEL;
+    struct cuda_report report;
+    if (call->settings.target.device == DEVICE_CUDA) {
+        if (!cuda_report(view.plan, &call->settings.target, &report)) return false;
+        view.cuda = &report;
+    }
+
+    if (call->html && !write_plan_page(&view, call->html)) return false;
+    struct text text = {.arena = arena};
+    (call->json ? put_plan_json : put_plan)(&text, &view);
+    return print_text(&text);
+}

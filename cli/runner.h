@@ -1,0 +1,27 @@
+/* A program compiled, given its tensors and ready to step: what run, check and profile share. */
+#ifndef TAUT_CLI_RUNNER_H
+#define TAUT_CLI_RUNNER_H
+
+#include "cli/tensors.h"
+
+#include <taut/runtime.h>
+
+struct runner {
+    const struct call *call;
+    struct tensors tensors; /* inputs and outputs are bound; state is a copy, made on request */
+    const struct plan *plan;
+    taut_program *program;
+    taut_store *store;
+    taut_executor *executor;
+    uint64_t steps; /* so far */
+};
+
+/* Loads and compiles the call's program, and hands it to `work`. Missing inputs are random if
+ * `make_up`, and otherwise an error. */
+bool with_runner(const struct call *call, bool make_up, bool (*work)(struct runner *));
+
+bool runner_step(struct runner *runner);
+/* Brings the state in `tensors` up to date. */
+bool runner_read_state(struct runner *runner);
+
+#endif

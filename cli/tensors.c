@@ -1,0 +1,163 @@
+#include "cli/tensors.h"
+
+#include "cli/show.h"
+#include "ir/interpret.h"
+#include "ir/spelling.h"
+#include "runtime/file.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_NAMES = 12 };
+
+/* The start of a list of names that may be very long. */
+struct names {
+    struct text text;
+    int count;
+};
+
+static void add_name(struct names *names, const char *name) {
+    if (names->count++ > MOST_NAMES) return;
+    if (names->count > 1) text_put(&names->text, ", ");
+    if (names->count > MOST_NAMES)
+        text_put(&names->text, "...");
+    else
+        spell_string(&names->text, name);
+}
+
+bool make_tensors(struct arena *arena, const struct module *module, struct tensors *tensors) {
+    *tensors = (struct tensors){module, ARENA_ARRAY(arena, void *, module->ports.count),
+                                ARENA_ARRAY(arena, bool, module->ports.count)};
+    for (int i = 0; i < module->ports.count && !arena_failed(arena); i++) {
+        size_t bytes = type_bytes(&module->ports.items[i].type);
+        char *memory = arena_allocate(arena, bytes + TAUT_ALIGNMENT, 1);
+        if (memory) tensors->data[i] = memory + -(uintptr_t)memory % TAUT_ALIGNMENT;
+    }
+    return !arena_failed(arena);
+}
+
+static bool is_read(const struct port *port) {
+    return port->role == ROLE_INPUT || port->role == ROLE_STATE;
+}
+
+static const char *names_read(struct arena *arena, const struct module *module) {
+    struct names names = {.text.arena = arena};
+    for (int i = 0; i < module->ports.count; i++)
+        if (is_read(&module->ports.items[i])) add_name(&names, module->ports.items[i].name);
+    return names.count ? text_string(&names.text) : "none";
+}
+
+static bool copy_to_port(struct error *error, struct tensors *tensors, int index, taut_file *file,
+                         const taut_tensor *tensor) {
+    const struct port *port = &tensors->module->ports.items[index];
+    if (!tensor_has_shape(tensor, port->type.dims, port->type.rank))
+        return fail(error, "\"%s\" is %s in the file, but %s in the program", port->name,
+                    tensor_type_name(tensor).text, type_name(&port->type).text);
+    tensors->given[index] = true;
+    return taut_file_copy(file, tensor->name, (taut_dtype)port->type.dtype, tensors->data[index],
+                          type_bytes(&port->type)) == TAUT_OK ||
+           fail(error, "%s", taut_file_error(file));
+}
+
+static bool take_one(struct arena *arena, struct tensors *tensors, taut_file *file,
+                     const char *name) {
+    const struct module *module = tensors->module;
+    const taut_tensor *tensor =
+        file->tensors.list.count == 1 ? taut_file_tensor(file, 0) : taut_file_find(file, name);
+    if (!tensor) return fail_no_tensor(arena->error, "the file", "tensor", &file->tensors, name);
+    bool taken = false;
+    for (int i = 0; i < module->ports.count; i++)
+        if (is_read(&module->ports.items[i]) && !strcmp(module->ports.items[i].name, name))
+            taken |= copy_to_port(arena->error, tensors, i, file, tensor);
+    return taken || fail(arena->error, "the program has no input or state \"%s\"; it has %s", name,
+                         names_read(arena, module));
+}
+
+/* Outputs are passed over in silence, so that what one run wrote can start the next. */
+static bool take_all(struct arena *arena, struct tensors *tensors, taut_file *file,
+                     const char *path) {
+    const struct module *module = tensors->module;
+    struct table known = {0};
+    for (int i = 0; i < module->ports.count && !arena_failed(arena); i++) {
+        const struct port *port = &module->ports.items[i];
+        const taut_tensor *tensor = taut_file_find(file, port->name);
+        if (tensor) table_add_name(arena, &known, port->name, port);
+        if (tensor && is_read(port)) copy_to_port(arena->error, tensors, i, file, tensor);
+    }
+    struct names unknown = {.text.arena = arena};
+    for (int i = 0; taut_file_tensor(file, i); i++) {
+        const char *name = taut_file_tensor(file, i)->name;
+        if (!table_find_name(&known, name)) add_name(&unknown, name);
+    }
+    if (arena_failed(arena) || unknown.count == 0) return !arena_failed(arena);
+    if (known.count == 0)
+        return fail(arena->error, "it holds %s, but the program's inputs and state are %s%s",
+                    text_string(&unknown.text), names_read(arena, module),
+                    unknown.count == 1 ? "; choose one with --in NAME=FILE" : "");
+    fprintf(stderr, "taut: %s: ignoring %d tensor%s that the program lacks: %s\n", path,
+            unknown.count, plural(unknown.count), text_string(&unknown.text));
+    return true;
+}
+
+/* Names and paths may both contain "=": this is the first that a file follows. NULL for a path. */
+static const char *find_separator(const char *word) {
+    if (access(word, F_OK) == 0) return NULL;
+    for (const char *at = strchr(word, '='); at; at = strchr(at + 1, '='))
+        if (access(at + 1, F_OK) == 0) return at;
+    return strchr(word, '=');
+}
+
+static bool read_file(struct arena *arena, struct tensors *tensors, const char *word) {
+    const char *separator = find_separator(word), *path = separator ? separator + 1 : word;
+    const char *name = arena_format(arena, "%.*s", separator ? (int)(separator - word) : 0, word);
+    taut_file *file = name ? taut_file_read(path) : NULL;
+    if (!file) return fail_out_of_memory(arena->error);
+    if (taut_file_error(file))
+        fail(arena->error, "%s", taut_file_error(file));
+    else if (!(separator ? take_one(arena, tensors, file, name)
+                         : take_all(arena, tensors, file, path)))
+        prefix_error(arena->error, word);
+    taut_file_free(file);
+    return !arena_failed(arena);
+}
+
+static uint64_t random_bits(uint64_t key, uint64_t counter) {
+    union scalar operands[] = {{.integer = (int64_t)key}, {.integer = (int64_t)counter}};
+    return (uint64_t)interpret_scalar(OP_RANDOM, DTYPE_U64, DTYPE_U64, operands).integer;
+}
+
+double random_fraction(uint64_t key, uint64_t counter) {
+    return ((double)(random_bits(key, counter) >> 12) + 0.5) * 0x1p-52;
+}
+
+/* Integers may be indices into anything, so they are 0 or 1. A u64 is a key, and may be any. */
+static void randomise(const struct type *type, void *data, uint64_t key) {
+    for (int64_t i = 0, count = type_elements(type); i < count; i++) {
+        union scalar value = {.integer = (int64_t)random_bits(key, i)};
+        if (dtype_is_float(type->dtype))
+            value = scalar_from_double(type->dtype, 2 * random_fraction(key, i) - 1);
+        else if (type->dtype != DTYPE_U64)
+            value.integer &= 1;
+        scalar_store(type->dtype, data, i, value);
+    }
+}
+
+bool fill_tensors(const struct call *call, struct tensors *tensors, bool make_up) {
+    for (int i = 0; i < call->in.count; i++)
+        if (!read_file(call->arena, tensors, call->in.items[i])) return false;
+    struct names missing = {.text.arena = call->arena};
+    for (int i = 0; i < tensors->module->ports.count; i++) {
+        const struct port *port = &tensors->module->ports.items[i];
+        if (port->role != ROLE_INPUT || tensors->given[i]) continue;
+        if (make_up)
+            randomise(&port->type, tensors->data[i], random_bits(~call->seed, i));
+        else if (type_elements(&port->type) > 0)
+            add_name(&missing, port->name);
+    }
+    return missing.count == 0 ||
+           fail(call->arena->error,
+                "nothing gives the input%s %s; use --in FILE.safetensors, --in NAME=FILE.npy or "
+                "--random-inputs",
+                plural(missing.count), text_string(&missing.text));
+}

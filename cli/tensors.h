@@ -1,0 +1,23 @@
+/* A module's tensors in host memory, one for each port, and the two places they come from: the
+ * files named by --in, and chance. */
+#ifndef TAUT_CLI_TENSORS_H
+#define TAUT_CLI_TENSORS_H
+
+#include "cli/command.h"
+
+struct tensors {
+    const struct module *module;
+    void **data;
+    bool *given; /* a file supplied it */
+};
+
+/* Zeroed, and aligned as a careful host's would be. */
+bool make_tensors(struct arena *arena, const struct module *module, struct tensors *tensors);
+
+/* Reads each --in in turn. An input that none supplies is random if `make_up`, or else an error. */
+bool fill_tensors(const struct call *call, struct tensors *tensors, bool make_up);
+
+/* In (0, 1), and the same on every machine. */
+double random_fraction(uint64_t key, uint64_t counter);
+
+#endif
