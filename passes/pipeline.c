@@ -15,6 +15,7 @@
 #include "passes/poison.h"
 #include "passes/reuse.h"
 #include "passes/schedule.h"
+#include "passes/select_early.h"
 #include "passes/simplify.h"
 #include "passes/tile_cpu.h"
 #include "passes/tile_cuda.h"
@@ -30,7 +31,8 @@ static void tile(struct compilation *compilation) {
     (compilation->settings.target.device == DEVICE_CUDA ? tile_cuda : tile_cpu)(compilation);
 }
 
-enum stage { STAGE_EXPAND, STAGE_OPTIMISE };
+/* STAGE_PREPARE is for an optimisation that must come before what is expanded. */
+enum stage { STAGE_PREPARE = 1, STAGE_EXPAND = 2, STAGE_OPTIMISE = 4 };
 
 static const struct pass {
     const char *name;
@@ -39,6 +41,7 @@ static const struct pass {
 } passes[] = {
     {"renumber", renumber, STAGE_EXPAND},
     {"guard", guard, STAGE_EXPAND},
+    {"select-early", select_early, STAGE_PREPARE},
     {"differentiate", differentiate, STAGE_EXPAND},
     {"watch-finite", watch_finite, STAGE_EXPAND},
     {"batch", batch, STAGE_EXPAND},
@@ -73,9 +76,9 @@ static bool run_pass(struct compilation *compilation, const struct pass *pass) {
                                       pass->name, fault.message);
 }
 
-static bool run_stage(struct compilation *compilation, enum stage stage, int last) {
+static bool run_stage(struct compilation *compilation, unsigned stages, int last) {
     for (int i = 0; i <= last; i++)
-        if (passes[i].stage == stage && !run_pass(compilation, &passes[i])) return false;
+        if ((passes[i].stage & stages) && !run_pass(compilation, &passes[i])) return false;
     return true;
 }
 
@@ -97,6 +100,6 @@ static int find_pass(struct arena *arena, const char *name) {
 
 bool run_passes(struct compilation *compilation, const char *last) {
     int end = last ? find_pass(compilation->arena, last) : COUNT_OF(passes) - 1;
-    return end >= 0 && run_stage(compilation, STAGE_EXPAND, end) &&
+    return end >= 0 && run_stage(compilation, STAGE_PREPARE | STAGE_EXPAND, end) &&
            run_stage(compilation, STAGE_OPTIMISE, end);
 }

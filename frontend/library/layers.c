@@ -97,17 +97,6 @@ taut_val taut_conv_transpose_at(const char *site, taut_val layer, taut_val x, in
         (struct convolution){stride, padding, padding - output_padding, dilation, groups, true});
 }
 
-/* The first maximum of each window, picked out by its position so that it alone gets a gradient. */
-static taut_val first_maximum(const char *site, taut_val windows, const int64_t *axes, int count,
-                              int64_t size) {
-    taut_val steps = taut_arange(taut_graph_of(windows), TAUT_I32, size), position = steps;
-    for (int i = 1; i < count; i++)
-        position = taut_add(taut_mul(taut_unsqueeze(position, -1, -2), size), steps);
-    taut_val chosen = taut_reduce_at(site, "argmax", windows, 1, axes, count);
-    return taut_reduce_at(site, "sum", taut_where(taut_equal(position, chosen), windows, 0), 0,
-                          axes, count);
-}
-
 taut_val taut_pool_at(const char *site, const char *kind, taut_val x, int64_t size, int64_t stride,
                       int64_t padding) {
     if (!kind || (strcmp(kind, "max") != 0 && strcmp(kind, "avg") != 0))
@@ -127,8 +116,7 @@ taut_val taut_pool_at(const char *site, const char *kind, taut_val x, int64_t si
     const int64_t within_window[MAX_KERNEL_AXES] = {3, 5, 7};
     if (padding) x = taut_pad_at(site, x, maximum ? -INFINITY : 0, amounts, 2 * count);
     taut_val windows = taut_windows_at(site, x, sizes, count, strides, NULL);
-    if (maximum) return first_maximum(site, windows, within_window, count, size);
-    return taut_reduce_at(site, "mean", windows, 0, within_window, count);
+    return taut_reduce_at(site, maximum ? "max" : "mean", windows, 0, within_window, count);
 }
 
 taut_val taut_dropout_at(const char *site, taut_val x, taut_val key, double rate) {

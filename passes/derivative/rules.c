@@ -21,9 +21,7 @@ bool is_differentiable(ir_value node, int operand) {
     }
 }
 
-/* True at the element that a max or a min chose. It goes by position, so that exactly one element
- * is chosen even among equals, and no recomputed value is compared. */
-static ir_value chosen_elements(struct graph *graph, ir_value node) {
+ir_value chosen_elements(struct graph *graph, ir_value node) {
     ir_value x = node->operands[0];
     axis_set axes = node->attributes.axes;
     ir_value keys = node->op == OP_MIN ? build_unary(graph, OP_NEG, x) : x;

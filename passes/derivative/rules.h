@@ -12,6 +12,10 @@ bool is_differentiable(ir_value node, int operand);
 struct derivative times_partial(struct graph *graph, ir_value node, int operand,
                                 struct derivative seed);
 
+/* True at the element that a max or a min chose. It goes by position, so that exactly one element
+ * is chosen even among equals, and no recomputed value is compared. */
+ir_value chosen_elements(struct graph *graph, ir_value node);
+
 /* The tangent of a node from those of its operands. NULL stands for zero. */
 ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangents);
 /* What the cotangent of a node adds to that of one operand. Not for a concat. */
