@@ -1,0 +1,204 @@
+"""Times single products and convolutions in Taut and PyTorch, in f32, on the same memory."""
+
+import argparse
+import ctypes
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+@dataclass
+class Shape:
+    name: str
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    contraction: str  # Taut's IR, over a and b
+    peer: Callable[[Any, Any], Any]
+    flops: int
+
+
+def product(name: str, formula: str, **sizes: int) -> Shape:
+    """`formula` is in einsum's notation, and ends each operand with a matrix's two indices."""
+    operands, result = formula.split("->")
+    left, right = operands.split(",")
+
+    def peer(a: Any, b: Any) -> Any:
+        return (a if left.endswith("k") else a.mT) @ (b.mT if right.endswith("k") else b)
+
+    indices = [",".join(side) for side in (left, right, result)]
+    flops = 2
+    for size in sizes.values():
+        flops *= size
+    return Shape(
+        f"{name} {formula} {'x'.join(map(str, sizes.values()))}",
+        tuple(sizes[index] for index in left),
+        tuple(sizes[index] for index in right),
+        "contract(a[{}] * b[{}] -> [{}])".format(*indices),
+        peer,
+        flops,
+    )
+
+
+def convolutions(
+    name: str, batch: int, side: int, fan_in: int, fan_out: int, size: int, stride: int
+) -> list[Shape]:
+    """All three directions, with channels last, which is PyTorch's faster layout."""
+    pad = size // 2
+    out = (side + 2 * pad - size) // stride + 1
+    x, w, y = (batch, side, side, fan_in), (fan_out, size, size, fan_in), (batch, out, out, fan_out)
+    at_x = f"[n,{stride}*p+r-{pad},{stride}*q+s-{pad},c]"
+    at_w, at_y = "[o,r,s,c]", "[n,p,q,o]"
+    blank_x, blank_w = (torch.empty(shape).permute(0, 3, 1, 2) for shape in (x, w))
+
+    def backward(dy: Any, image: Any, weight: Any, wanted: int) -> Any:
+        mask = [wanted == 0, wanted == 1, False]
+        return torch.ops.aten.convolution_backward(
+            dy, image, weight, None, [stride] * 2, [pad] * 2, [1, 1], False, [0, 0], 1, mask
+        )[wanted]
+
+    def shape(
+        direction: str, a: tuple[int, ...], b: tuple[int, ...], text: str, f: Callable
+    ) -> Shape:
+        return Shape(
+            f"{name} {direction} {batch}x{side}x{side}, {fan_in}>{fan_out}, {size}x{size}/{stride}",
+            a,
+            b,
+            f"contract({text})",
+            lambda a, b: f(a.permute(0, 3, 1, 2), b.permute(0, 3, 1, 2)).permute(0, 2, 3, 1),
+            2 * batch * out * out * fan_in * fan_out * size * size,
+        )
+
+    return [
+        shape(
+            "forward",
+            x,
+            w,
+            f"a{at_x} * b{at_w} -> {at_y}, shape={list(y)}",
+            lambda a, b: torch.conv2d(a, b, None, stride, pad),
+        ),
+        shape(
+            "input gradient",
+            y,
+            w,
+            f"a{at_y} * b{at_w} -> {at_x}, shape={list(x)}",
+            lambda a, b: backward(a, blank_x, b, 0),
+        ),
+        shape(
+            "weight gradient",
+            x,
+            y,
+            f"a{at_x} * b{at_y} -> {at_w}, shape={list(w)}",
+            lambda a, b: backward(b, a, blank_w, 1),
+        ),
+    ]
+
+
+SHAPES = [
+    product("hyperopt", "ik,kj->ij", i=256, j=128, k=784),
+    product("hyperopt", "ki,kj->ij", i=784, j=128, k=256),
+    product("lstm", "ik,kj->ij", i=32, j=512, k=128),
+    product("penalty", "ik,kj->ij", i=64, j=5000, k=5000),
+    product("penalty", "ik,jk->ij", i=64, j=5000, k=5000),
+    product("meta-adam", "ik,jk->ij", i=768, j=768, k=512),
+    product("maml-sine", "bik,bkj->bij", b=25, i=10, j=40, k=40),
+    product("attention", "bik,bjk->bij", b=16, i=64, j=64, k=32),
+    *convolutions("maml-cnn", 25, 42, 32, 32, 3, 1),
+    # These are from no workload.
+    product("square", "ik,kj->ij", i=2048, j=2048, k=2048),
+    product("odd", "ki,jk->ij", i=517, j=389, k=1031),
+    product("tall", "ik,kj->ij", i=50000, j=48, k=96),
+    product("deep", "ki,kj->ij", i=72, j=56, k=40000),
+    product("batched", "bik,bkj->bij", b=300, i=23, j=23, k=23),
+    *convolutions("strided", 16, 56, 64, 128, 3, 2),
+    *convolutions("stem", 8, 112, 3, 48, 7, 2),
+]
+
+
+class Taut:
+    """Just enough of the C API to run one program."""
+
+    def __init__(self, library: Path) -> None:
+        self.library = ctypes.CDLL(str(library))
+
+    def call(self, name: str, *arguments: Any, returns: Any = ctypes.c_void_p) -> Any:
+        function = getattr(self.library, "taut_" + name)
+        function.restype = returns
+        result = function(*arguments)
+        return ctypes.c_void_p(result) if returns is ctypes.c_void_p else result
+
+    def runner(self, shape: Shape, tensors: dict[str, Any]) -> Callable[[], Any]:
+        text = (
+            f"taut 1\ninput a: f32{list(shape.left)}\ninput b: f32{list(shape.right)}\n"
+            f"output y = {shape.contraction}\nend taut\n"
+        ).encode()
+        graph = self.call("graph_parse", text, ctypes.c_size_t(len(text)))
+        options = self.call("options_new")
+        self.call("options_set_int", options, b"threads", ctypes.c_int64(torch.get_num_threads()))
+        program = self.call("compile", graph, options)
+        if not program:
+            raise SystemExit(self.call("graph_error", graph, returns=ctypes.c_char_p).decode())
+        store = self.call("store_new", ctypes.byref(program), 1, ctypes.c_uint64(0))
+        executor = self.call("executor_new", store)
+        for name, tensor in tensors.items():
+            memory = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+            bind = "bind_output" if name == "y" else "bind_input"
+            self.call(bind, executor, program, name.encode(), *memory)
+        run = self.library.taut_run
+        if run(executor, program):
+            error = self.call("executor_error", executor, returns=ctypes.c_char_p)
+            raise SystemExit(error.decode())
+        return lambda: run(executor, program)
+
+
+def seconds(step: Callable[[], Any], duration: float) -> float:
+    """The median time of a call, after a pause in which the other side's threads fall asleep."""
+    time.sleep(0.3)
+    times: list[float] = []
+    while sum(times) < duration or len(times) < 3:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def race(taut: Taut, shape: Shape, rounds: int, duration: float) -> tuple[float, float]:
+    a, b = torch.randn(shape.left), torch.randn(shape.right)
+    wanted = shape.peer(a, b)
+    y = torch.empty(wanted.shape)
+    ours = taut.runner(shape, {"a": a, "b": b, "y": y})
+    if not (y - wanted).norm() <= 1e-4 * wanted.norm():
+        raise SystemExit(f"{shape.name}: the results differ")
+    times = [
+        (seconds(ours, duration), seconds(lambda: shape.peer(a, b), duration))
+        for _ in range(rounds)
+    ]
+    return min(t[0] for t in times), min(t[1] for t in times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filters", nargs="*", help="only shapes whose names contain one of these")
+    parser.add_argument("--library", type=Path, default=Path("build/libtaut.so"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.2, help="for each side in each round")
+    args = parser.parse_args()
+
+    taut, ratios = Taut(args.library.resolve()), []
+    print(f"{'GFLOP/s':54} {'Taut':>7} {'PyTorch':>7} {'ratio':>6}")
+    for shape in SHAPES:
+        if args.filters and not any(word in shape.name for word in args.filters):
+            continue
+        ours, theirs = race(taut, shape, args.rounds, args.seconds)
+        ratios.append(theirs / ours)
+        rates = (f"{shape.flops / each / 1e9:7.0f}" for each in (ours, theirs))
+        print(f"{shape.name:54}", *rates, f"{ratios[-1]:6.2f}", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+/* Kernels of every form against the interpreter, at each vector width that this machine can run,
+ * and on several threads, which must change no bit. The graph is not optimised first, so each
+ * program reaches lowering and fusion as it is written here. */
+#include "codegen/llvm/entry.h"
+#include "codegen/llvm/jit.h"
+#include "codegen/llvm/machine.h"
+#include "codegen/llvm/object.h"
+#include "runtime/frame.h"
+#include "tests/support/ir_text.h"
+#include "tests/support/lowered.h"
+
+#include <math.h>
+
+static const char *const programs[] = {
+    /* products: edges, several blocks of depth, each operand transposed, tails */
+    "input a: f32[37,1100]; input b: f32[1100,70]; input c: f32[70]\n"
+    "output y = tanh(add(contract(a[i,k] * b[k,j] -> [i,j]), c))",
+    "input a: f32[45,67]; input b: f32[83,67]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
+    "input a: f64[600,29]; input b: f64[600,35]; output y = contract(a[k,i] * b[k,j] -> [j,i])",
+    "input a: f32[300,530]; input b: f32[290,530]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
+    "input a: f32[7,10,40]; input b: f32[7,40,40]; state s: f32[7,10,40]\n"
+    "update s = sub(s, contract(a[b,i,k] * b[b,k,j] -> [b,i,j]))",
+    "input a: f32[2,3]; input b: f32[3,2]; output y = contract(a[i,k] * b[k,j] -> [i,j])",
+    "input a: f32[9,5,33]; input b: f32[33,4,6]\n"
+    "output y = contract(a[b,t,d] * b[d,h,e] -> [b,h,t,e])",
+    /* a convolution, and its weights' gradient with a short dimension of rows */
+    "input x: f32[3,11,13,3]; input w: f32[20,3,3,3]\n"
+    "p = pad(x, [3,13,15,3], start=[0,1,1,0])\n"
+    "y = contract(p[n,a+r,b+s,c] * w[o,c,r,s] -> [n,a,b,o], a<11, b<13); output y\n"
+    "output d = contract(p[n,a+r,b+s,c] * y[n,a,b,o] -> [o,c,r,s], r<3, s<3)",
+    "input x: f32[4,21,70]; input w: f32[18,70,9]\n"
+    "output y = contract(x[n,2*a+r,c] * w[o,c,r] -> [n,o,a], a<7)",
+    /* reductions: across and along the vector, split, with stores inside */
+    "input x: f32[130,77]; output r = sum(x, axes=[1]); output c = max(x, axes=[0])\n"
+    "e = exp(x); output e; output t = sum(mul(e, x))",
+    "input x: f32[9001,21]; output c = sum(x, axes=[0]); output m = argmax(x, i32, axes=[0])\n"
+    "output g = argmax(x, i64); output l = min(x)",
+    "input x: f64[5,300,3,40]; output y = sqrt(sum(mul(x, x), axes=[1,3]))\n"
+    "output m = argmax(x, i32, axes=[0,2])",
+    "input x: f32[70,10]; e = exp(sub(x, broadcast(max(x, axes=[1]), [70,10], axes=[1])))\n"
+    "output p = div(e, broadcast(sum(e, axes=[1]), [70,10], axes=[1]))",
+    "input n: i32[50,19]; output s = sum(n, axes=[0]); output q = sum(mul(n, n), axes=[1])\n"
+    "output e = max(slice(n, [0:0, :]), axes=[0])",
+    /* views, seen through reshapes that do and do not divide */
+    "input x: f32[6,20,9]; t = transpose(x, order=[2,0,1]); output a = neg(reshape(t, [54,20]))\n"
+    "output b = abs(slice(reshape(t, [1080]), [3:1000:7])); output c = reverse(x, axes=[0,2])\n"
+    "output d = add(slice(x, [:, 0:20:2, 1:9:3]), slice(x, [:, 1:20:2, 0:9:3]))",
+    "input x: f32[40,40]; y = exp(x); output s = add(y, transpose(y, order=[1,0]))\n"
+    "output j = concat(y, x, axis=1)",
+    "input x: f32[30,50]; y = tanh(x); output p = pad(y, [35,57], start=[2,3], fill=-1)\n"
+    "output q = pad(y, [90,101], start=[1,1], step=[3,2]); output r = mul(y, y)",
+    "input x: u8[333]; input m: bool[333]; f = cast(x, f32); output l = less(f, 0.5)\n"
+    "output y = where(m, f, iota(f32[333], axis=0))",
+    /* lookups and prefixes */
+    "input t: f32[5,37]; input i: i32[23]; g = gather(t, i, axis=0); output g\n"
+    "output s = scatter(mul(g, g), i, [5,37], axis=0)",
+    "input t: f64[41,6]; input i: i64[41,3]; g = gather(t, i, axis=1); output g\n"
+    "output s = scatter(g, i, [41,6], axis=1)",
+    "input x: f32[19,35]; output a = cumsum(x, axis=0)\n"
+    "output b = neg(cumsum(exp(x), axis=1, reverse=true))",
+    /* state and carries that cannot simply be overwritten */
+    "state a: f32[50]; state b: f32[50]; update a = b; update b = a; output c = add(a, b)",
+    "state s: f32[60000]; input x: f32[7]; update s = concat(slice(s, [7:60000]), x, axis=0)",
+    "state w: f32[33,33]; update w = add(transpose(w, order=[1,0]), w)",
+    "state w: f32[33,33]; update w = contract(w[i,k] * w[k,j] -> [i,j])",
+    "state w: f32[200,90]; update w = div(w, broadcast(sum(abs(w)), [200,90], axes=[0,1]))",
+    "input x: f32[6,20]; input h: f32[20]\n"
+    "a, b, rows = scan(p from h, q from neg(h), row in x, reverse=true) {\n"
+    "  n = tanh(add(p, row)); yield q, n, mul(p, q)\n}\noutput a; output b; output rows",
+    "input x: f32[7,4,50]\n"
+    "y = scan(block in x, parallel=true) {\n"
+    "  e = exp(block); c = contract(e[i,k] * block[j,k] -> [i,j])\n"
+    "  s = scan(t from sum(c, axes=[0]), row in c) { yield add(mul(t, 0.5), row) }\n"
+    "  yield s\n}\noutput y",
+    "input x: f32[20]; s = sum(x)\n"
+    "output a = cond(less(s, 0)) { yield exp(x) } else { yield x }\n"
+    "output b = cond(less(0, s)) { yield neg(x) } else { yield constant(f32[20], 3) }",
+};
+
+static const char *const cpus[] = {
+    "native",
+#ifdef __x86_64__
+    "x86-64-v3",
+    "x86-64",
+#endif
+};
+
+static void fork_backwards(void *pool, cpu_task *task, void *arguments, int32_t shares) {
+    (void)pool;
+    while (shares--) task(arguments, shares);
+}
+
+static void **run(const char *text, struct target target, int threads) {
+    target.threads = threads;
+    struct compilation *compilation = lowered(text, &target);
+    struct emitter emitter;
+    struct text object = {.arena = test_arena};
+    ck_assert(open_emitter(&emitter, test_arena, &target));
+    LLVMValueRef function = emit_entry(&emitter, compilation->plan, "step");
+    ASSERT_NO_ERROR();
+    export_symbol(function);
+    if (verify_code(&emitter)) finish_module(&emitter, CODE_OBJECT, &object);
+    close_emitter(&emitter);
+    ASSERT_NO_ERROR();
+
+    struct loaded_object *loaded = load_object(test_arena->error, object.bytes, object.length);
+    ASSERT_NO_ERROR();
+    cpu_entry *entry = (cpu_entry *)find_symbol(test_arena->error, loaded, "step");
+    void **tensors = port_tensors(&compilation->module, 1);
+    char *arena = arena_allocate(test_arena, compilation->plan->scratch_bytes, 1);
+    memset(arena, 0xff, compilation->plan->scratch_bytes);
+    entry(tensors, arena, fork_backwards, NULL);
+    unload_object(loaded);
+    return tensors;
+}
+
+START_TEST(a_kernel_agrees_with_the_interpreter) {
+    const char *text = programs[_i / COUNT_OF(cpus)], *cpu = cpus[_i % COUNT_OF(cpus)];
+    struct target target;
+    ck_assert(describe_cpu(test_arena, &target, NULL, cpu));
+    if (!host_can_run(&target)) ck_assert(describe_cpu(test_arena, &target, NULL, "native"));
+    struct module module = module_from_text(text);
+    void **wanted = port_tensors(&module, 1), **alone = run(text, target, 1);
+    void **shared = cpu == cpus[0] ? run(text, target, 3) : alone;
+    interpret_step(&module, wanted);
+
+    for (int p = 0; p < module.ports.count; p++) {
+        const struct port *port = &module.ports.items[p];
+        double tolerance = port->type.dtype == DTYPE_F32 ? 1e-4 : 1e-12;
+        ck_assert_msg(memcmp(alone[p], shared[p], type_bytes(&port->type)) == 0,
+                      "threads change %s in %s", port->name, text);
+        for (int64_t i = 0; i < type_elements(&port->type); i++) {
+            double a = port_element(&module, wanted, port->name, i);
+            double b = port_element(&module, alone, port->name, i);
+            if (a != b && !(fabs(a - b) <= tolerance * (1 + fabs(a))))
+                ck_abort_msg("on %s, %s[%d] is %g, not %g, in %s", cpu, port->name, (int)i, b, a,
+                             text);
+        }
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_kernel_agrees_with_the_interpreter, 0,
+                        COUNT_OF(programs) * COUNT_OF(cpus));
+}
