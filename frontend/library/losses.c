@@ -107,6 +107,9 @@ static taut_val loss_for_labels(const char *site, const struct prediction *predi
 static taut_val class_loss(const char *site, const char *call, taut_val x, taut_val target,
                            int64_t axis, taut_val settings, const char *reduction) {
     static const char *const names[] = {"weight", "ignore_index", "label_smoothing", NULL};
+    if (settings && taut_rank(settings) != TREE_RANK)
+        return refuse(site, x, "taut_%s: the settings are %s, not a tree: see taut_settings", call,
+                      taut_describe(settings));
     if (!require_rank(site, call, x, 1, target) || !require_rank(site, call, target, 0, x) ||
         !require_known_settings(site, call, settings, names))
         return failed_value(site, x, target);

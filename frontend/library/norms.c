@@ -98,15 +98,21 @@ taut_val taut_running_update_at(const char *site, taut_val running, taut_val x, 
                     taut_lerp(variance, taut_mul(biased, count / (count - 1)), momentum));
 }
 
+static void require_last_axes(const char *site, const char *call, taut_val part, taut_val x,
+                              int count) {
+    for (int axis = -count; part && axis < 0; axis++)
+        if (taut_rank(part) != count || taut_dim(part, axis) != taut_dim(x, axis))
+            refuse(site, x, "taut_%s: the layer's %s does not match the last axes of %s", call,
+                   taut_describe(part), taut_describe(x));
+}
+
 static taut_val trailing_norm(const char *site, const char *call, taut_val layer, taut_val x,
                               int count, double eps, bool centred) {
     taut_val weight = taut_find(layer, "weight"), bias = taut_find(layer, "bias");
-    if (count <= 0) count = MAX(taut_rank(weight), 1);
+    if (count <= 0) count = MAX(taut_rank(weight ? weight : bias), 1);
     if (!require_norm_layer(site, call, layer, x, count)) return failed_value(site, x, layer);
-    for (int axis = -count; weight && axis < 0; axis++)
-        if (taut_rank(weight) != count || taut_dim(weight, axis) != taut_dim(x, axis))
-            return refuse(site, x, "taut_%s: the weight %s does not match the last axes of %s",
-                          call, taut_describe(weight), taut_describe(x));
+    require_last_axes(site, call, weight, x, count);
+    require_last_axes(site, call, bias, x, count);
 
     struct axes axes = axes_from(x, taut_rank(x) - count, -1);
     if (centred) x = centre(site, x, axes);

@@ -2,6 +2,7 @@
  * its state. A setting that is the number 0 leaves no trace in the program. */
 #include "frontend/library/library.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MAX_SETTINGS = 8, MAX_SLOTS = 4 };
@@ -147,21 +148,31 @@ static const struct method methods[] = {
      {{"sum", NULL}, {"step", "lr_decay"}}},
 };
 
+/* A setting that is a tensor has no value yet, and is taken on trust. */
+static void check_setting(const char *site, const struct update *update, const char *name) {
+    taut_val value = setting(update, name);
+    const char *method = update->method->name;
+    double number = taut_number_of(value), limit = strstr(name, "beta") ? 1 : INFINITY;
+    if (taut_rank(value) == NUMBER_RANK && !(number >= 0 && number < limit))
+        refuse(site, update->params, "%s: \"%s\" is %g, and must lie in [0, %g)", method, name,
+               number, limit);
+    if (taut_rank(value) != NUMBER_RANK && strstr("nesterov amsgrad centered", name))
+        refuse(site, update->params, "%s: \"%s\" is a switch, and must be a number", method, name);
+    if (strcmp(name, "nesterov") == 0 && is_on(update, name) &&
+        (!is_on(update, "momentum") || is_on(update, "dampening")))
+        refuse(site, update->params, "%s: nesterov needs momentum, and no dampening", method);
+}
+
 /* Finds the method and checks its settings. */
 static bool prepare(const char *site, struct update *update, const char *name) {
-    static const char *const switches[] = {"nesterov", "amsgrad", "centered"};
     for (int i = 0; name && i < COUNT_OF(methods); i++)
         if (strcmp(methods[i].name, name) == 0) update->method = &methods[i];
     if (!update->method) {
         refuse(site, update->params, "there is no optimizer called \"%s\"", name ? name : "");
         return false;
     }
-    for (int i = 0; i < COUNT_OF(switches); i++) {
-        taut_val given = taut_find(update->settings, switches[i]);
-        if (given && taut_rank(given) != NUMBER_RANK)
-            refuse(site, update->params, "%s: \"%s\" is a switch, and must be a number", name,
-                   switches[i]);
-    }
+    for (const char *const *each = update->method->settings; *each; each++)
+        check_setting(site, update, *each);
     return taut_rank(update->settings) != TREE_RANK ||
            require_known_settings(site, name, update->settings, update->method->settings);
 }
@@ -194,6 +205,12 @@ taut_val taut_update_at(const char *site, const char *method, taut_val params, t
                             .gradient = gradient,
                             .state = state ? *state : NULL};
     if (!prepare(site, &update, method)) return failed_value(site, params, gradient);
+    for (int i = 0; i < MIN(taut_leaf_count(params), taut_leaf_count(gradient)); i++)
+        if (strcmp(taut_leaf_path(params, i), taut_leaf_path(gradient, i)) == 0)
+            require_same_shape(site, "update", taut_leaf(params, i), taut_leaf(gradient, i));
+    if ((taut_rank(params) == TREE_RANK) != (taut_rank(gradient) == TREE_RANK))
+        return refuse(site, params, "taut_update: the gradient %s does not have the form of %s",
+                      taut_describe(gradient), taut_describe(params));
     for (int i = 0; i < MAX_SLOTS; i++) {
         const struct slot *slot = &update.method->slots[i];
         if (is_needed(&update, slot) && !taut_find(update.state, slot->name))

@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+const struct taut_value stray_value = {.node = &poison_node};
+
 taut_graph *taut_graph_new(void) {
     taut_graph *graph = memory_allocate(sizeof *graph, _Alignof(max_align_t));
     if (!graph) return NULL;
@@ -99,6 +101,9 @@ taut_graph *enter_with(const char *site, const char *call, const taut_val *value
     for (int i = 0; i < count; i++) {
         taut_graph *other = taut_graph_of(values[i]);
         if (!values[i]) reject(graph, "a value is NULL");
+        if (values[i] == &stray_value)
+            reject(graph, "a value comes from a call that had no graph, only numbers or NULL: "
+                          "a tree of numbers needs taut_settings, and a tensor taut_full");
         if (!other || other == graph) continue;
         /* Either may be the one that the user checks. */
         enter_graph(site, call, other);

@@ -97,8 +97,11 @@ static inline bool is_sound(const taut_graph *graph) {
     return graph && !graph->error.failed;
 }
 
+/* What a call gives if it has no graph to report to. The next call that has one refuses it. */
+extern const struct taut_value stray_value;
+
 static inline taut_val poison(const taut_graph *graph) {
-    return graph ? &graph->poison : NULL;
+    return graph ? &graph->poison : &stray_value;
 }
 
 /* Fails the call in progress, and returns the poison value. */

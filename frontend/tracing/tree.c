@@ -112,16 +112,10 @@ static taut_val sorted_tree(taut_graph *graph, leaf_list list) {
     return tree;
 }
 
-taut_val taut_set_at(const char *site, taut_val tree, const char *path, taut_val value) {
-    taut_graph *graph = tree ? ENTER("set", tree, value) : ENTER("set", value);
-    /* With no graph to tell, the number stands in for the tree, and the next call refuses it. */
-    if (!graph) return is_plain_number(value) ? value : tree;
-    if (is_plain_number(tree))
-        return reject(graph, "a tree that starts with a number needs taut_settings");
-    if ((tree && !check_tree(graph, tree)) || !check_path(graph, path)) return poison(graph);
-
+static taut_val set_path(taut_graph *graph, taut_val tree, const char *path, taut_val value) {
+    if (!check_path(graph, path)) return poison(graph);
     leaf_list leaves = {0};
-    for (int i = 0; tree && i < tree->count; i++)
+    for (int i = 0; i < tree->count; i++)
         if (compare_start(tree->leaves[i].path, path, '.') != 0 &&
             strcmp(tree->leaves[i].path, path) != 0 &&
             !LIST_PUSH(&graph->arena, &leaves, tree->leaves[i]))
@@ -134,9 +128,21 @@ taut_val taut_set_at(const char *site, taut_val tree, const char *path, taut_val
     return sorted_tree(graph, leaves);
 }
 
+taut_val taut_set_at(const char *site, taut_val tree, const char *const *paths,
+                     const taut_val *values, int32_t count) {
+    taut_graph *graph =
+        taut_graph_of(tree) ? ENTER("set", tree) : enter_with(site, "set", values, count);
+    if (count < 1 || !paths || !values) return reject(graph, "there is nothing to set");
+    if (!is_sound(graph) || (tree && !check_tree(graph, tree))) return poison(graph);
+    if (!tree) tree = taut_empty(graph);
+    for (int i = 0; i < count && is_sound(ENTER("set", tree, values[i])); i++)
+        tree = set_path(graph, tree, paths[i], values[i]);
+    return is_sound(graph) ? tree : poison(graph);
+}
+
 taut_val taut_merge_at(const char *site, const taut_val *trees, int32_t count) {
     taut_graph *graph = enter_with(site, "merge", trees, count);
-    if (!graph) return NULL;
+    if (!is_sound(graph)) return poison(graph);
     leaf_list leaves = {0};
     for (int i = 0; i < count && check_tree(graph, trees[i]); i++)
         for (int j = 0; j < trees[i]->count; j++)

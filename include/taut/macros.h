@@ -24,6 +24,7 @@ TAUT_API taut_val taut_number(double number);
  * TAUT_INTS(...) and TAUT_VALS(...) each stand for two arguments: an array and its count. */
 #ifdef __cplusplus
 extern "C++" {
+#include <type_traits>
 inline taut_val taut_value_(taut_val value) {
     return value;
 }
@@ -32,6 +33,15 @@ inline taut_val taut_value_(decltype(nullptr)) {
 }
 template <class Number> taut_val taut_value_(Number number) {
     return taut_number(static_cast<double>(number));
+}
+/* NULL is an integer in C++, and would otherwise be taken for the number 0. */
+inline taut_val taut_optional_(taut_val value) {
+    return value;
+}
+template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number> &&
+                                                 !std::is_same_v<Number, decltype(NULL)>>>
+taut_val taut_optional_(Number number) {
+    return taut_value_(number);
 }
 template <class Item, size_t count> struct taut_array_ {
     Item items[count];
@@ -42,6 +52,7 @@ taut_array_<Item, sizeof...(Given)> taut_list_(Given... given) {
 }
 }
 #define TAUT_VAL(x) taut_value_(x)
+#define TAUT_VAL_OR_NULL_(x) taut_optional_(x)
 #define TAUT_ARRAY_(type, ...) static_cast<const type *>(taut_list_<type>(__VA_ARGS__).items)
 #define TAUT_COUNT_(type, ...)                                                                     \
     static_cast<int32_t>(sizeof taut_list_<type>(__VA_ARGS__) / sizeof(type))
@@ -51,6 +62,7 @@ static inline taut_val taut_value_(taut_val value) {
 }
 #define TAUT_VAL(x)                                                                                \
     _Generic((x), taut_val: taut_value_, void *: taut_value_, default: taut_number)(x)
+#define TAUT_VAL_OR_NULL_(x) TAUT_VAL(x)
 #define TAUT_ARRAY_(type, ...) ((const type[]){__VA_ARGS__})
 #define TAUT_COUNT_(type, ...) ((int32_t)(sizeof TAUT_ARRAY_(type, __VA_ARGS__) / sizeof(type)))
 #endif
@@ -61,19 +73,25 @@ static inline taut_val taut_value_(taut_val value) {
 #define TAUT_TYPE_(...) TAUT_ENDED_TYPE_(__VA_ARGS__, 0)
 #define TAUT_ENDED_TYPE_(dtype, ...) dtype, TAUT_INTS(__VA_ARGS__) - 1
 
-/* One taut_set_at for each of up to eight (path, value) pairs. */
-#define TAUT_SET_(tree, ...)                                                                       \
-    TAUT_SEVENTEENTH_(__VA_ARGS__, TAUT_SET8_, , TAUT_SET7_, , TAUT_SET6_, , TAUT_SET5_, ,         \
-                      TAUT_SET4_, , TAUT_SET3_, , TAUT_SET2_, , TAUT_SET1_, , )                    \
-    (tree, __VA_ARGS__)
+/* Up to eight (path, value) pairs as three arguments: the paths, the values and their count. */
+#define TAUT_PAIRS_(...)                                                                           \
+    TAUT_PAIRS_OF_(TAUT_SEVENTEENTH_(__VA_ARGS__, 8, , 7, , 6, , 5, , 4, , 3, , 2, , 1, , ),       \
+                   __VA_ARGS__)
 #define TAUT_SEVENTEENTH_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, chosen, ...) chosen
-#define TAUT_SET1_(tree, path, x) taut_set_at(TAUT_HERE, tree, path, TAUT_VAL(x))
-#define TAUT_SET2_(tree, path, x, ...) TAUT_SET1_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET3_(tree, path, x, ...) TAUT_SET2_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET4_(tree, path, x, ...) TAUT_SET3_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET5_(tree, path, x, ...) TAUT_SET4_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET6_(tree, path, x, ...) TAUT_SET5_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET7_(tree, path, x, ...) TAUT_SET6_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
-#define TAUT_SET8_(tree, path, x, ...) TAUT_SET7_(TAUT_SET1_(tree, path, x), __VA_ARGS__)
+#define TAUT_PAIRS_OF_(count, ...) TAUT_COUNTED_PAIRS_(count, __VA_ARGS__)
+#define TAUT_COUNTED_PAIRS_(count, ...)                                                            \
+    TAUT_ARRAY_(taut_path_, TAUT_EACH##count##_(TAUT_PATH_OF_, __VA_ARGS__)),                      \
+        TAUT_ARRAY_(taut_val, TAUT_EACH##count##_(TAUT_VALUE_OF_, __VA_ARGS__)), count
+typedef const char *taut_path_;
+#define TAUT_PATH_OF_(path, x) path
+#define TAUT_VALUE_OF_(path, x) TAUT_VAL(x)
+#define TAUT_EACH1_(part, path, x) part(path, x)
+#define TAUT_EACH2_(part, path, x, ...) part(path, x), TAUT_EACH1_(part, __VA_ARGS__)
+#define TAUT_EACH3_(part, path, x, ...) part(path, x), TAUT_EACH2_(part, __VA_ARGS__)
+#define TAUT_EACH4_(part, path, x, ...) part(path, x), TAUT_EACH3_(part, __VA_ARGS__)
+#define TAUT_EACH5_(part, path, x, ...) part(path, x), TAUT_EACH4_(part, __VA_ARGS__)
+#define TAUT_EACH6_(part, path, x, ...) part(path, x), TAUT_EACH5_(part, __VA_ARGS__)
+#define TAUT_EACH7_(part, path, x, ...) part(path, x), TAUT_EACH6_(part, __VA_ARGS__)
+#define TAUT_EACH8_(part, path, x, ...) part(path, x), TAUT_EACH7_(part, __VA_ARGS__)
 
 #endif

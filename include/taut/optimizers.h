@@ -21,21 +21,21 @@
 TAUT_API taut_val taut_optimizer_init_at(const char *site, const char *method, taut_val params,
                                          taut_val settings);
 #define taut_optimizer_init(method, params, settings)                                              \
-    taut_optimizer_init_at(TAUT_HERE, method, params, TAUT_VAL(settings))
+    taut_optimizer_init_at(TAUT_HERE, method, params, TAUT_VAL_OR_NULL_(settings))
 
 /* One update. Returns the next parameters, and replaces `*state` with the next state. `state` may
  * be NULL for SGD without momentum. */
 TAUT_API taut_val taut_update_at(const char *site, const char *method, taut_val params,
                                  taut_val gradient, taut_val *state, taut_val settings);
 #define taut_update(method, params, gradient, state, settings)                                     \
-    taut_update_at(TAUT_HERE, method, params, gradient, state, TAUT_VAL(settings))
+    taut_update_at(TAUT_HERE, method, params, gradient, state, TAUT_VAL_OR_NULL_(settings))
 
 /* The usual outer step: updates `params`, which are state, by the gradient of `loss`, and keeps the
  * optimizer's own state under `name`. */
 TAUT_API void taut_minimize_at(const char *site, const char *name, const char *method,
                                taut_val loss, taut_val params, taut_val settings);
 #define taut_minimize(name, method, loss, params, settings)                                        \
-    taut_minimize_at(TAUT_HERE, name, method, loss, params, TAUT_VAL(settings))
+    taut_minimize_at(TAUT_HERE, name, method, loss, params, TAUT_VAL_OR_NULL_(settings))
 
 /* clip_grad_norm_: scales a tree so that its norm, over all the leaves, is at most `limit`. */
 TAUT_API taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit);

@@ -76,13 +76,14 @@ TAUT_API double taut_number_of(taut_val value);
 /* A tree with no leaves. */
 TAUT_API taut_val taut_empty(taut_graph *graph);
 
-/* `tree` with `value` in place of whatever was at `path`. NULL stands for an empty tree. */
-TAUT_API taut_val taut_set_at(const char *site, taut_val tree, const char *path, taut_val value);
+/* `tree` with each value in place of whatever was at its path. NULL stands for an empty tree. */
+TAUT_API taut_val taut_set_at(const char *site, taut_val tree, const char *const *paths,
+                              const taut_val *values, int32_t count);
 /* These take up to eight (path, value) pairs: taut_tree("weight", w, "bias", b).
- * A tree that starts with a number needs the graph: taut_settings(graph, "lr", 0.1). */
-#define taut_set(tree, ...) TAUT_SET_(tree, __VA_ARGS__)
-#define taut_tree(...) TAUT_SET_(NULL, __VA_ARGS__)
-#define taut_settings(graph, ...) TAUT_SET_(taut_empty(graph), __VA_ARGS__)
+ * A tree of numbers alone needs the graph: taut_settings(graph, "lr", 0.1). */
+#define taut_set(tree, ...) taut_set_at(TAUT_HERE, tree, TAUT_PAIRS_(__VA_ARGS__))
+#define taut_tree(...) taut_set(NULL, __VA_ARGS__)
+#define taut_settings(graph, ...) taut_set(taut_empty(graph), __VA_ARGS__)
 
 /* The leaf or the subtree at `path`. */
 TAUT_API taut_val taut_get_at(const char *site, taut_val tree, const char *path);

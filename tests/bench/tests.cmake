@@ -1,0 +1,1 @@
+target_sources(bench_workloads_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/workloads/steps.c)
