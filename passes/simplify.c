@@ -6,9 +6,31 @@
 
 void simplify(struct compilation *compilation) {
     static const struct rewrite *const rewrites[] = {
-        &prune_blocks,     &clean_blocks,  &merge_twin_scans, &clean_blocks,    &prune_blocks,
-        &clean_blocks,     &local_rewrite, &regroup_products, &factor_products, &regroup_products,
-        &hoist_from_scans, &clean_blocks,  &prune_blocks, &multiply_tables, &join_products, &merge_siblings,
+        /* Loops first, so that the rest sees only work that is needed. */
+        &prune_blocks,
+        &clean_blocks,
+        &merge_twin_scans,
+        &clean_blocks,
+        &prune_blocks,
+        &clean_blocks,
+        /* Less arithmetic. */
+        &collect_weights,
+        &expand_distances,
+        &regroup_products,
+        &collect_weights,
+        &start_sums_early,
+        &collect_weights,
+        &factor_products,
+        &regroup_products,
+        /* Fewer and larger products. */
+        &hoist_from_scans,
+        &clean_blocks,
+        &prune_blocks,
+        &multiply_tables,
+        &join_products,
+        &collect_weights,
+        &place_scales,
+        &merge_siblings,
     };
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
 }

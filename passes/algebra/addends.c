@@ -3,23 +3,29 @@
 #include "passes/algebra/addends.h"
 
 #include "passes/algebra/rewrites.h"
+#include "passes/algebra/weights.h"
 
 #include <string.h>
 
 /* Joining copies the operands, so the result must be this many times their size. */
 enum { JOIN_RATIO = 4 };
 
+/* 0 unless `sum` is a constant times `x`, perhaps with something added. */
+static double weight_within(ir_value sum, ir_value x) {
+    if (sum->op == OP_ADD) return 1;
+    if (sum->op == OP_SUB) return x == sum->operands[0] ? 1 : -1;
+    return x == sum->operands[0] ? own_weight(sum) : 0;
+}
+
 struct addend *find_addends(struct arena *arena, const struct graph *graph,
                             const struct node_use *uses) {
     struct addend *addends = ARENA_ARRAY(arena, struct addend, graph->nodes.count);
     for (int id = graph->nodes.count - 1; addends && id >= 0; id--) {
         ir_value node = graph->nodes.items[id], user = uses[id].user;
-        addends[id] = (struct addend){node, false};
+        addends[id] = (struct addend){node, 1};
         if (uses[id].count != 1 || !user) continue;
-        if (user->op != OP_ADD && user->op != OP_SUB && user->op != OP_NEG) continue;
-        addends[id] = addends[user->id];
-        addends[id].negative ^=
-            user->op == OP_NEG || (user->op == OP_SUB && user->operands[1] == node);
+        double weight = addends[user->id].weight * weight_within(user, node);
+        if (is_moderate(weight)) addends[id] = (struct addend){addends[user->id].total, weight};
     }
     return addends;
 }
@@ -85,7 +91,9 @@ static void find_groups(struct walk *walk, likeness_finder *find_likeness) {
     for (int id = 0; id < walk->source->nodes.count && !arena_failed(walk->arena); id++) {
         ir_value node = walk->source->nodes.items[id];
         struct product product;
-        if (merging->addends[id].total == node || !as_product(node, walk->uses, &product)) continue;
+        if (merging->addends[id].total == node || !dtype_is_float(node->type.dtype) ||
+            !as_product(node, walk->uses, &product))
+            continue;
         for (int turn = 0; turn < 2 && !merging->leaders[id]; turn++) {
             struct reading *reading = ARENA_NEW(walk->arena, struct reading);
             if (!reading) return;
@@ -99,13 +107,13 @@ static void find_groups(struct walk *walk, likeness_finder *find_likeness) {
     }
 }
 
-/* An operand of one of a group, with the sign that it has when the group stands at `last`. */
-static ir_value signed_operand(struct walk *walk, const struct reading *reading, int side,
-                               ir_value last) {
+/* An operand of one of a group, with the weight that it has when the group stands at `last`. */
+static ir_value weighted_operand(struct walk *walk, const struct reading *reading, int side,
+                                 ir_value last) {
     const struct addend *addends = ((const struct merging *)walk->state)->addends;
     ir_value x = walk->map[reading->product.operands[side]->id];
-    bool flips = addends[reading->node->id].negative != addends[last->id].negative;
-    return flips && side == SIDE_RIGHT ? build_unary(walk->target, OP_NEG, x) : x;
+    double weight = addends[reading->node->id].weight / addends[last->id].weight;
+    return side == SIDE_RIGHT ? build_weighted(walk->target, x, weight) : x;
 }
 
 typedef ir_value group_builder(struct walk *walk, const struct reading *first, ir_value last);
@@ -129,11 +137,11 @@ static bool same_factor(struct reading *reading) {
 static ir_value build_factored(struct walk *walk, const struct reading *first, ir_value last) {
     struct product product = first->product;
     for (int side = 0; side < 2; side++)
-        product.operands[side] = signed_operand(walk, first, side, last);
+        product.operands[side] = weighted_operand(walk, first, side, last);
     for (int i = 1; i < first->merged.count; i++)
         product.operands[SIDE_RIGHT] =
             build_binary(walk->target, OP_ADD, product.operands[SIDE_RIGHT],
-                         signed_operand(walk, first->merged.items[i], SIDE_RIGHT, last));
+                         weighted_operand(walk, first->merged.items[i], SIDE_RIGHT, last));
     return product_build(walk->target, &product);
 }
 
@@ -172,7 +180,7 @@ static ir_value build_joined(struct walk *walk, const struct reading *first, ir_
         for (int i = 0; i < count; i++) {
             const struct reading *reading = first->merged.items[i];
             parts[i] = with_summed_in_front(walk->target, &reading->product, side,
-                                            signed_operand(walk, reading, side, last));
+                                            weighted_operand(walk, reading, side, last));
         }
         joined[side] = build_concat(walk->target, parts, count, 0);
         axis_push(&labels[side], rank);

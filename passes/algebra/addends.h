@@ -1,4 +1,4 @@
-/* Finds the sums that a graph spells as trees of additions, subtractions and negations. */
+/* Finds the sums that a graph spells as trees of additions, subtractions and constant weights. */
 #ifndef TAUT_PASSES_ALGEBRA_ADDENDS_H
 #define TAUT_PASSES_ALGEBRA_ADDENDS_H
 
@@ -9,7 +9,7 @@
  * an addend elsewhere, put zeros in its place: the local rules close the gap. */
 struct addend {
     ir_value total;
-    bool negative;
+    double weight;
 };
 
 /* One for each node. NULL on failure. */

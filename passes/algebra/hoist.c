@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "passes/algebra/addends.h"
 #include "passes/algebra/rewrites.h"
+#include "passes/algebra/weights.h"
 #include "passes/block.h"
 
 /* A product that is hoisted may be this many times the size of the slice that it reads. */
@@ -54,7 +55,7 @@ static void survey(struct hoisting *hoisting) {
             continue;
         }
         struct addend own = hoisting->addends[body->parameters.items[i]->id];
-        if (own.total == result && !own.negative && hoisting->uses[result->id].count == 1)
+        if (own.total == result && own.weight == 1 && hoisting->uses[result->id].count == 1)
             hoisting->carry_of[result->id] = i + 1;
     }
     hoisting->spare /= 2;
@@ -78,7 +79,8 @@ static int skinny_side(const struct hoisting *hoisting, const struct product *pr
 
 static bool defer(struct hoisting *hoisting, ir_value node) {
     struct product product;
-    if (!as_product(node, hoisting->uses, &product) || hoisting->uses[node->id].count != 1)
+    if (!dtype_is_float(node->type.dtype) || !as_product(node, hoisting->uses, &product) ||
+        hoisting->uses[node->id].count != 1)
         return false;
     ir_value left = product.operands[0], right = product.operands[1];
     bool accumulated =
@@ -189,8 +191,9 @@ static void finish_loop(struct hoisting *hoisting, ir_value *results) {
         struct addend addend = hoisting->addends[id];
         if (!hoisting->motions[id].deferred || hoisting->motions[id].stacked) continue;
         ir_value *total = &results[hoisting->carry_of[addend.total->id] - 1];
-        *total = build_binary(draft->outer, addend.negative ? OP_SUB : OP_ADD, *total,
-                              finish_product(hoisting, body->nodes.items[id], given));
+        ir_value product = finish_product(hoisting, body->nodes.items[id], given);
+        *total = build_binary(draft->outer, OP_ADD, *total,
+                              build_weighted(draft->outer, product, addend.weight));
     }
 }
 

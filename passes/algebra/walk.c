@@ -136,19 +136,25 @@ ir_value *walk_results(struct walk *walk, ir_value tuple) {
     return walk->uses[tuple->id].results = ARENA_ARRAY(walk->arena, ir_value, tuple_size(tuple));
 }
 
-int *walk_by_levels(struct walk *walk, enum op op) {
-    const value_list *nodes = &walk->source->nodes;
-    int *levels = ARENA_ARRAY(walk->arena, int, nodes->count);
-    int *starts = ARENA_ARRAY(walk->arena, int, 2 * nodes->count + 2);
-    ir_value *order = ARENA_ARRAY(walk->arena, ir_value, nodes->count);
-    if (!levels || !starts || !order) return NULL;
-    for (int id = 0; id < nodes->count; id++) {
-        ir_value node = nodes->items[id];
+int *node_levels(struct arena *arena, const struct graph *graph, enum op op) {
+    int *levels = ARENA_ARRAY(arena, int, graph->nodes.count);
+    for (int id = 0; levels && id < graph->nodes.count; id++) {
+        ir_value node = graph->nodes.items[id];
         for (int i = 0; i < node->operand_count; i++)
             levels[id] = MAX(levels[id], levels[node->operands[i]->id]);
         levels[id] += node->op == op;
-        starts[2 * levels[id] - (node->op == op) + 1]++;
     }
+    return levels;
+}
+
+int *walk_by_levels(struct walk *walk, enum op op) {
+    const value_list *nodes = &walk->source->nodes;
+    int *levels = node_levels(walk->arena, walk->source, op);
+    int *starts = ARENA_ARRAY(walk->arena, int, 2 * nodes->count + 2);
+    ir_value *order = ARENA_ARRAY(walk->arena, ir_value, nodes->count);
+    if (!levels || !starts || !order) return NULL;
+    for (int id = 0; id < nodes->count; id++)
+        starts[2 * levels[id] - (nodes->items[id]->op == op) + 1]++;
     for (int key = 0; key <= 2 * nodes->count; key++) starts[key + 1] += starts[key];
     for (int id = 0; id < nodes->count; id++)
         order[starts[2 * levels[id] - (nodes->items[id]->op == op)]++] = nodes->items[id];

@@ -54,9 +54,11 @@ ir_value *walk_results(struct walk *walk, ir_value tuple);
 const struct graph *walk_body(const struct walk *walk, const struct rewrite *rewrite,
                               const struct graph *body, void *state);
 
-/* For `prepare`. A node's level is the most nodes with this op on any path that ends at it, so such
- * nodes of one level are independent. Orders the walk to reach them together, after all of their
- * operands. NULL on failure. */
+/* A node's level is the most nodes with this op on any path that ends at it, so such nodes of one
+ * level are independent. NULL on failure. */
+int *node_levels(struct arena *arena, const struct graph *graph, enum op op);
+/* For `prepare`. Gives the levels, and orders the walk to reach such nodes of one level together,
+ * after all of their operands. */
 int *walk_by_levels(struct walk *walk, enum op op);
 
 /* The local rules, and nothing else. */

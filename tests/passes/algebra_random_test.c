@@ -52,6 +52,8 @@ static ir_value make_leaf(struct maker *maker, struct type type, int depth) {
 static ir_value make_elementwise(struct maker *maker, struct type type, int depth) {
     static const enum op ops[] = {OP_ADD, OP_ADD, OP_SUB, OP_MUL, OP_MUL, OP_CHAIN, OP_MAXIMUM};
     ir_value x = make(maker, type, depth);
+    if (below(maker, 6) == 0)
+        return build_binary(maker->graph, OP_MUL, x, build_constant(maker->graph, &type, 3));
     if (below(maker, 5) == 0)
         return build_unary(maker->graph, below(maker, 2) ? OP_NEG : OP_SIN, x);
     return build_binary(maker->graph, ops[below(maker, COUNT_OF(ops))], x,
@@ -221,6 +223,8 @@ static ir_value make(struct maker *maker, struct type type, int depth) {
         if (type_equal(&maker->made.items[i]->type, &type) && below(maker, 6 * depth + 2) == 0 &&
             depth > 0)
             return maker->made.items[i];
+    static const struct origin derived = {"random", 1, NULL, true};
+    maker->graph->origin = below(maker, 4) ? &derived : NULL;
     bool ends = depth <= 0 || type.rank > 4 || type_elements(&type) > LARGEST;
     ir_value value = ends ? make_leaf(maker, type, depth)
                           : makers[below(maker, COUNT_OF(makers))](maker, type, depth - 1);

@@ -1,0 +1,180 @@
+/* Moves constant weights outwards, and collects like terms. Values that differ only by a weight are
+ * then one node, which is common in higher derivatives: x * x leaves g * x + g * x behind it.
+ * Elementwise work that the user wrote keeps its order. */
+#include "passes/algebra/rewrites.h"
+#include "passes/algebra/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef LIST(struct weighted) term_list;
+
+static bool is_derived_sum(ir_value node) {
+    return is_derived(node) && (node->op == OP_ADD || node->op == OP_SUB || own_weight(node));
+}
+
+/* Part of a larger sum, which will read its operands directly. */
+static bool is_inner_sum(const struct walk *walk, ir_value node) {
+    ir_value user = walk->uses[node->id].user;
+    return is_derived_sum(node) && walk_used_once(walk, node) && user && is_derived_sum(user);
+}
+
+/* The local rules put the weight of a broadcast under it. */
+static struct weighted split_deeply(struct graph *graph, ir_value x) {
+    if (x->op != OP_BROADCAST) return split_weight(x);
+    struct weighted split = split_weight(x->operands[0]);
+    split.value = build_broadcast(graph, split.value, &x->type, x->attributes.axes);
+    return split;
+}
+
+/* The terms of a sum, as values of the target. */
+static term_list find_terms(struct walk *walk, ir_value total) {
+    term_list open = {0}, terms = {0};
+    (void)LIST_PUSH(walk->arena, &open, (struct weighted){1, total});
+    while (open.count) {
+        struct weighted part = open.items[--open.count];
+        ir_value node = part.value;
+        double inner = part.weight * (own_weight(node) ? own_weight(node) : 1);
+        if (node != total && !(is_inner_sum(walk, node) && is_moderate(inner))) {
+            struct weighted term = split_deeply(walk->target, walk->map[node->id]);
+            term.weight *= part.weight;
+            (void)LIST_PUSH(walk->arena, &terms, term);
+            continue;
+        }
+        (void)LIST_PUSH(walk->arena, &open, (struct weighted){inner, node->operands[0]});
+        if (!own_weight(node))
+            (void)LIST_PUSH(
+                walk->arena, &open,
+                (struct weighted){node->op == OP_SUB ? -inner : inner, node->operands[1]});
+    }
+    return terms;
+}
+
+static int by_value(const void *a, const void *b) {
+    const struct weighted *x = a, *y = b;
+    if (x->value != y->value) return x->value->id - y->value->id;
+    return (x->weight > y->weight) - (x->weight < y->weight);
+}
+
+static int by_falling_weight(const void *a, const void *b) {
+    const struct weighted *x = a, *y = b;
+    if (fabs(x->weight) == fabs(y->weight)) return by_value(a, b);
+    return fabs(x->weight) > fabs(y->weight) ? -1 : 1;
+}
+
+/* A term whose weight comes to zero stays, since its value may not be finite. */
+static void merge_like_terms(term_list *terms) {
+    qsort(terms->items, terms->count, sizeof *terms->items, by_value);
+    int kept = 1;
+    for (int i = 1; i < terms->count; i++) {
+        if (terms->items[i].value == terms->items[kept - 1].value)
+            terms->items[kept - 1].weight += terms->items[i].weight;
+        else
+            terms->items[kept++] = terms->items[i];
+    }
+    terms->count = kept;
+}
+
+/* The largest weight, or if dividing by that would round another, the power of two below it. */
+static double common_weight(const term_list *terms) {
+    double largest = terms->items[0].weight;
+    if (!is_moderate(largest)) return 1;
+    for (int i = 1; i < terms->count; i++)
+        if ((float)(terms->items[i].weight / largest) * largest != terms->items[i].weight)
+            return copysign(ldexp(1, ilogb(largest)), largest);
+    return largest;
+}
+
+/* Terms of one weight are added first, and a common weight is applied last, to the whole. */
+static ir_value collect_terms(struct walk *walk, ir_value total) {
+    struct graph *graph = walk->target;
+    term_list terms = find_terms(walk, total);
+    if (arena_failed(walk->arena)) return NULL;
+    merge_like_terms(&terms);
+    qsort(terms.items, terms.count, sizeof *terms.items, by_falling_weight);
+    double outer = common_weight(&terms);
+    ir_value sum = NULL;
+    for (int i = 0; i < terms.count;) {
+        struct weighted group = terms.items[i++];
+        for (; i < terms.count && fabs(terms.items[i].weight) == fabs(group.weight); i++)
+            group.value =
+                build_binary(graph, terms.items[i].weight == group.weight ? OP_ADD : OP_SUB,
+                             group.value, terms.items[i].value);
+        ir_value part = build_weighted(graph, group.value, group.weight / outer);
+        sum = sum ? build_binary(graph, OP_ADD, sum, part) : part;
+    }
+    return build_weighted(graph, sum, outer);
+}
+
+/* The operands that a node is linear in, each on its own. */
+static unsigned linear_operands(ir_value node) {
+    if (node->op == OP_CONTRACT) return 3;
+    if (!is_derived(node)) return 0;
+    switch (node->op) {
+    case OP_MUL:
+    case OP_CHAIN: return 3;
+    case OP_DIV:
+    case OP_SUM: return 1;
+    case OP_WHERE:
+        return is_splat(node->operands[2], 0) ? 2 : is_splat(node->operands[1], 0) ? 4 : 0;
+    default: return is_free_view(node);
+    }
+}
+
+static ir_value collect(struct walk *walk, ir_value node) {
+    if (is_derived_sum(node)) return is_inner_sum(walk, node) ? NULL : collect_terms(walk, node);
+    unsigned linear = linear_operands(node);
+    ir_value operands[3];
+    double weight = 1;
+    for (int i = 0; linear && i < node->operand_count; i++) {
+        operands[i] = walk_operand(walk, node, i);
+        struct weighted split = split_deeply(walk->target, operands[i]);
+        if (!axis_in(linear, i) || !is_moderate(weight * split.weight)) continue;
+        operands[i] = split.value;
+        weight *= split.weight;
+    }
+    if (!linear) return NULL;
+    return build_weighted(walk->target, build_like(walk->target, node, &node->type, operands),
+                          weight);
+}
+
+/* The inverse, where it saves work: a weight joins a factor that is only a broadcast. */
+static ir_value sink_weight(struct walk *walk, ir_value node) {
+    if (!own_weight(node) || !is_derived(node)) return NULL;
+    struct graph *graph = walk->target;
+    ir_value product = walk_operand(walk, node, 0);
+    if ((product->op != OP_MUL && product->op != OP_CHAIN) ||
+        !walk_used_once(walk, node->operands[0]))
+        return NULL;
+    for (int side = 0; side < 2; side++)
+        if (product->operands[side]->op == OP_BROADCAST)
+            return build_binary(graph, product->op, product->operands[!side],
+                                build_weighted(graph, product->operands[side], own_weight(node)));
+    return NULL;
+}
+
+/* A scalar that is known only at run time, such as an inner loop's rate, costs nothing in the tail
+ * of a product, and a copy of the operand in front of it. */
+static ir_value scale_afterwards(struct walk *walk, ir_value node) {
+    for (int side = 0; side < 2 && is_derived(node); side++) {
+        ir_value operands[] = {walk_operand(walk, node, 0), walk_operand(walk, node, 1)};
+        struct weighted split = split_weight(operands[side]);
+        for (int i = 0; i < 2 && split.value->op == OP_MUL && is_derived(split.value); i++) {
+            ir_value scale = split.value->operands[i];
+            if (scale->op != OP_BROADCAST || scale->operands[0]->type.rank) continue;
+            operands[side] = split.value->operands[!i];
+            scale = build_weighted(walk->target, scale->operands[0], split.weight);
+            scale = build_broadcast(walk->target, scale, &node->type, all_axes(node->type.rank));
+            return build_binary(walk->target, OP_MUL,
+                                build_like(walk->target, node, &node->type, operands), scale);
+        }
+    }
+    return NULL;
+}
+
+static ir_value place_scale(struct walk *walk, ir_value node) {
+    return node->op == OP_CONTRACT ? scale_afterwards(walk, node) : sink_weight(walk, node);
+}
+
+const struct rewrite collect_weights = {collect, NULL};
+const struct rewrite place_scales = {place_scale, NULL};
