@@ -22,6 +22,7 @@ struct compilation {
     struct arena *arena;
     struct settings settings;
     struct strategy strategy;
+    struct leeway leeway;
     struct module module;
     struct plan *plan;           /* NULL until lowering */
     const struct intent *intent; /* what each load must see, for the plan checker */

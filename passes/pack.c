@@ -215,7 +215,7 @@ static void stack_up(struct packer *packer) {
 
 /* In [0, 1). */
 static double draw(struct packer *packer) {
-    return (double)(hash_word(0, ++packer->draws) >> 11) * 0x1p-53;
+    return (double)(hash_word(hash_word(0, ++packer->draws), 0) >> 11) * 0x1p-53;
 }
 
 static void promote_around(struct packer *packer, const struct interval *culprit) {

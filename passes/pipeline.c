@@ -5,6 +5,7 @@
 #include "ir/verify.h"
 #include "passes/batch.h"
 #include "passes/check_plan.h"
+#include "passes/chunk.h"
 #include "passes/differentiate.h"
 #include "passes/fuse.h"
 #include "passes/guard.h"
@@ -46,6 +47,8 @@ static const struct pass {
     {"watch-finite", watch_finite, STAGE_EXPAND},
     {"batch", batch, STAGE_EXPAND},
     {"simplify", simplify, STAGE_OPTIMISE},
+    {"chunk", chunk, STAGE_OPTIMISE},
+    {"tidy", tidy, STAGE_OPTIMISE},
     {"normalise", normalise, STAGE_OPTIMISE},
     {"layout", layout, STAGE_OPTIMISE},
     {"lower", lower, STAGE_OPTIMISE},

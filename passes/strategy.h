@@ -13,7 +13,13 @@ struct strategy {
 
     /* These two change no bit. */
     int64_t history_bytes; /* what a loop may keep for the loop that reverses it */
-    int recomputations;    /* how many times to recompute what is live across the peak */
+    int recomputations;    /* rounds of recomputing what is live across the peak */
+};
+
+/* What the passes found still to be had. A limit below one of these sizes would change the plan. */
+struct leeway {
+    int64_t chunk_bytes, history_bytes;
+    bool recomputation; /* the last round found something */
 };
 
 #endif
