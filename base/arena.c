@@ -8,7 +8,12 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { ALIGNMENT = 16, FIRST_BLOCK = 1 << 12, LARGEST_BLOCK = 1 << 20 };
+/* A test makes this 1, so that every piece is an allocation of its own, which it can fail. */
+#ifndef LARGEST_BLOCK
+#define LARGEST_BLOCK (1 << 20)
+#endif
+
+enum { ALIGNMENT = 16, FIRST_BLOCK = LARGEST_BLOCK >> 8 };
 
 struct arena_block {
     struct arena_block *next;

@@ -12,3 +12,7 @@ foreach(source IN LISTS examples)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE example_common Taut::taut)
 endforeach()
+
+if(TAUT_WITH_LLVM AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(aot)
+endif()

@@ -68,7 +68,7 @@ static void descend(taut_val state, taut_val weights, taut_val adam, taut_val lo
 /* Its result is the loss when training, and otherwise the number of right answers. */
 static taut_graph *trace(int64_t rows, bool training) {
     taut_graph *g = taut_graph_new();
-    taut_val pixels = taut_input(g, "pixels", TAUT_U8, rows, PIXELS);
+    taut_val pixels = taut_input(g, "images", TAUT_U8, rows, PIXELS);
     taut_val labels = taut_cast(taut_input(g, "labels", TAUT_U8, rows), TAUT_I32);
     taut_val state = taut_state("", init_state(init_network(g), 1e-3)), adam;
     taut_val weights = current_weights(state, &adam);
@@ -117,7 +117,7 @@ static float run(const struct trainer *trainer, int which, const struct images *
     taut_program *program = trainer->programs[which];
     int64_t rows = trainer->rows[which];
     float result;
-    taut_bind_input(executor, program, "pixels", set->pixels + row * PIXELS, rows * PIXELS);
+    taut_bind_input(executor, program, "images", set->pixels + row * PIXELS, rows * PIXELS);
     taut_bind_input(executor, program, "labels", set->labels + row, rows);
     taut_bind_output(executor, program, "result", &result, sizeof result);
     if (taut_run(executor, program) != TAUT_OK) quit("%s", taut_executor_error(executor));
@@ -165,7 +165,7 @@ static int save_ir(const char *folder) {
 
 int main(int argc, char **argv) {
     const char *data = FASHION_MNIST, *device = "cpu", *checkpoint = NULL, *ir_folder = NULL;
-    int64_t epochs = 5, seed = 1, threads = 0;
+    int64_t epochs = 5, seed = 0, threads = 0;
     const struct flag flags[] = {
         {"data", "a folder of IDX files", .text = &data},
         {"epochs", "passes over the training images", .number = &epochs},

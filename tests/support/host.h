@@ -11,6 +11,9 @@ taut_options *options_from_words(const char *words);
 /* From IR text without its first and last lines. */
 taut_graph *graph_from_text(const char *text);
 taut_program *program_from_text(const char *text, const char *option_words);
+/* These two free their first argument. */
+taut_program *program_from_graph(taut_graph *graph, const char *option_words);
+taut_store *store_for(taut_program *program, uint64_t seed);
 
 #define ASSERT_STORE_OK(store, call) ck_assert_msg((call) == TAUT_OK, "%s", taut_store_error(store))
 #define ASSERT_EXECUTOR_OK(executor, call)                                                         \

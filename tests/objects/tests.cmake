@@ -1,0 +1,12 @@
+if(NOT TARGET objects_hosts_test)
+  return()
+endif()
+foreach(test objects_hosts_test objects_example_test)
+  target_compile_definitions(${test} PRIVATE C_COMPILER="${CMAKE_C_COMPILER}"
+                             C_FLAGS="${CMAKE_C_FLAGS}")
+endforeach()
+add_dependencies(objects_hosts_test taut_rt_shared)
+if(TARGET hyperopt_aot)
+  add_dependencies(objects_hosts_test runner)
+  add_dependencies(objects_example_test hyperopt_aot)
+endif()

@@ -1,0 +1,155 @@
+/* Fails the library's Nth allocation, and its Nth thread. In this program each piece of an arena is
+ * an allocation of its own. The process forks at each one, and the child goes on without it. */
+#include "base/text.h"
+#include "tests/support/folder.h"
+#include "tests/support/model.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+void *__real_memory_allocate(size_t bytes, size_t alignment);
+void __real_memory_release(void *memory);
+__typeof__(__real_memory_allocate) __wrap_memory_allocate;
+__typeof__(__real_memory_release) __wrap_memory_release;
+__typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
+
+static long live, asked, bad_children, stride, threads_left = -1;
+static bool is_child;
+
+static bool child_goes_without(void) {
+    if (!stride || is_child || asked++ % stride) return false;
+    pid_t child = fork();
+    if (child == 0) return is_child = true;
+    int status;
+    if (waitpid(child, &status, 0) != child || status != 0) {
+        fprintf(stderr, "without allocation %ld, the status was %#x\n", asked - 1, status);
+        bad_children++;
+    }
+    return false;
+}
+
+void *__wrap_memory_allocate(size_t bytes, size_t alignment) {
+    void *memory = child_goes_without() ? NULL : __real_memory_allocate(bytes, alignment);
+    live += memory != NULL;
+    return memory;
+}
+
+void __wrap_memory_release(void *memory) {
+    live -= memory != NULL;
+    __real_memory_release(memory);
+}
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*start)(void *), void *argument) {
+    return threads_left-- ? __real_pthread_create(thread, attributes, start, argument) : EAGAIN;
+}
+
+static char first_error[ERROR_CAPACITY];
+
+static bool passed(bool success, const char *error) {
+    if (!success && !*first_error) snprintf(first_error, sizeof first_error, "%s", error);
+    return success;
+}
+
+static taut_options *one_thread(void) {
+    taut_options *options = taut_options_new();
+    if (!passed(!taut_options_set(options, "threads", "1"), "out of memory")) {
+        taut_options_free(options);
+        return NULL;
+    }
+    return options;
+}
+
+/* Frees the graph. */
+static taut_store *compile_to_store(taut_graph *graph) {
+    taut_options *options = one_thread();
+    taut_program *program = options ? taut_compile(graph, options) : NULL;
+    passed(program, taut_graph_error(graph));
+    taut_store *store = taut_store_new(&program, 1, 0);
+    taut_program_free(program);
+    taut_options_free(options);
+    taut_graph_free(graph);
+    return store;
+}
+
+static void trace_compile_and_run(void) {
+    taut_store *store = compile_to_store(model_graph(8, true));
+    taut_executor *executor = taut_executor_new(store);
+    struct model_batch batch;
+    fill_batch(&batch, 0);
+    taut_status status = run_batch(executor, taut_store_program(store, 0), &batch);
+    passed(!status, store ? taut_executor_error(executor) : "out of memory");
+    passed(batch.loss > 1 && batch.loss < 2, "the loss is wrong");
+    taut_executor_free(executor);
+    taut_store_free(store);
+}
+
+static void load_compile_and_save(void) {
+    taut_store *store = compile_to_store(taut_graph_load(SOURCE_DIR "/tests/ir/version1.taut"));
+    taut_status status = taut_store_save(store, "saved", NULL);
+    if (!status) status = taut_store_load(store, "saved", NULL, 0);
+    passed(!status, taut_store_error(store));
+    taut_store_free(store);
+}
+
+static void write_an_object(void) {
+    const char text[] = "taut 1; input i: i32; state w: f32[2] = 1; output y = gather(w, i)\n"
+                        "end taut";
+    taut_graph *graph = taut_graph_parse(text, strlen(text));
+    taut_options *options = one_thread();
+    taut_status status = taut_graph_save(graph, "saved.taut");
+    if (!status) status = taut_compile_object(&graph, &(const char *){"f"}, 1, options, "object");
+    passed(!status, taut_graph_error(graph));
+    taut_options_free(options);
+    taut_graph_free(graph);
+}
+
+START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
+    static const struct {
+        void (*run)(void);
+        int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
+    } scenarios[] = {
+        {trace_compile_and_run, 97}, {load_compile_and_save, 67}, {write_an_object, 13}};
+    enter_test_folder("exhaustion");
+    long before = live;
+    stride = getenv("TAUT_FAIL_EVERY_ALLOCATION") ? 1 : scenarios[_i].stride;
+    scenarios[_i].run();
+    stride = 0;
+    if (is_child) {
+        bool clean = live == before && strstr(first_error, "memory");
+        if (!clean) fprintf(stderr, "%ld leaked, after \"%s\"\n", live - before, first_error);
+        _exit(!clean);
+    }
+    ck_assert_str_eq(first_error, "");
+    ck_assert_int_eq(live, before);
+    ck_assert_int_gt(asked, 100);
+    ck_assert_int_eq(bad_children, 0);
+    ck_assert_ptr_null(strstr(shell("ls -A"), ".part"));
+}
+
+START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
+    taut_program *program = program_from_text("state w: f32[2] = 1; output w", "threads=4");
+    long before = live;
+    /* The initialiser and the executor each start three. */
+    for (int allowed = 0; allowed <= 6; allowed++) {
+        threads_left = allowed;
+        taut_store *store = taut_store_new(&program, 1, 0);
+        taut_executor *executor = taut_executor_new(store);
+        const char *error = taut_executor_error(executor);
+        ck_assert(allowed < 6 ? error && strstr(error, "cannot start thread") : !error);
+        taut_executor_free(executor);
+        taut_store_free(store);
+        ck_assert_int_eq(live, before);
+    }
+    taut_program_free(program);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 3);
+    tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
+}

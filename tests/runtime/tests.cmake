@@ -1,0 +1,6 @@
+if(TARGET runtime_exhaustion_test)
+  target_sources(runtime_exhaustion_test PRIVATE ${PROJECT_SOURCE_DIR}/base/arena.c)
+  target_compile_definitions(runtime_exhaustion_test PRIVATE LARGEST_BLOCK=1)
+  target_link_options(runtime_exhaustion_test PRIVATE
+                      LINKER:--wrap=memory_allocate,--wrap=memory_release,--wrap=pthread_create)
+endif()
