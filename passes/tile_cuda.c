@@ -1,11 +1,13 @@
 #include "passes/tile_cuda.h"
 
+#include "ir/kernel_edit.h"
+
 #include <stdlib.h>
 
 enum {
     BUSY_BLOCKS = 256,       /* about what it takes to occupy a large GPU */
     POINTS_FOR_A_LANE = 8,   /* fewer do not pay for combining the lanes */
-    POINTS_FOR_A_SPLIT = 32, /* for each lane; fewer do not pay for a second stage */
+    POINTS_FOR_A_SPLIT = 64, /* for each lane; fewer do not pay for a second stage */
     LONGEST_CHAIN = 1 << 14, /* of additions in one thread, which bounds the rounding error */
     UNROLLED_MIN_TURNS = 16,
     MAX_PACKED_ACCESSES = 16,
@@ -140,8 +142,9 @@ static void tile_reduce(const struct kernel *kernel, struct cuda_tiling *tiling)
     }
     int64_t lanes = tiling->spread.lanes;
     int64_t worthwhile = MIN(divide_up(2 * BUSY_BLOCKS, tiling->spread.blocks),
-                             reduced / (lanes * POINTS_FOR_A_SPLIT));
-    if (tiling->spread.blocks >= BUSY_BLOCKS) worthwhile = 1;
+                             reduced / (lanes * POINTS_FOR_A_LANE));
+    if (tiling->spread.blocks >= BUSY_BLOCKS || reduced < lanes * POINTS_FOR_A_SPLIT)
+        worthwhile = 1;
     split_reduction(kernel, tiling, MAX(worthwhile, divide_up(reduced, lanes * LONGEST_CHAIN)),
                     lanes * tiling->width);
     tiling->blocks = tiling->spread.blocks * tiling->splits;
@@ -178,7 +181,37 @@ static int tile_side(int64_t extent) {
     return 16 * power_reaching(divide_up(extent, 16), 4);
 }
 
-static bool tile_product(const struct kernel *kernel, struct cuda_tiling *tiling) {
+/* If the load is contiguous along one of `dims`, orders them among themselves as it walks them. */
+static bool follow_load(struct kernel *kernel, axis_set dims, int load) {
+    const struct access *access = &kernel->body.items[load].access;
+    int from[MAX_DIMS];
+    bool contiguous = false;
+    for (int d = 0; d < kernel->rank; d++) {
+        from[d] = d;
+        if (!axis_in(dims, d)) continue;
+        contiguous |= llabs(access->strides[d]) == 1;
+        for (int at = d, before; (before = last_dim(dims & all_axes(at))) >= 0; at = before) {
+            if (llabs(access->strides[from[before]]) >= llabs(access->strides[d])) break;
+            from[at] = from[before];
+            from[before] = d;
+        }
+    }
+    if (contiguous) kernel_arrange_dims(kernel, from, kernel->rank);
+    return contiguous;
+}
+
+/* A convolution's channels may come anywhere among its indices, and a warp must read along them. */
+static void coalesce_loads(struct kernel *kernel, const struct product_dims *dims) {
+    const struct instruction *loads = kernel->body.items;
+    int larger = kernel_points(kernel, access_dims(kernel, &loads[1].access)) >
+                 kernel_points(kernel, access_dims(kernel, &loads[0].access));
+    if (!follow_load(kernel, kernel->reduced, larger))
+        follow_load(kernel, kernel->reduced, 1 - larger);
+    follow_load(kernel, dims->rows, dims->left);
+    follow_load(kernel, dims->columns, dims->right);
+}
+
+static bool tile_product(struct kernel *kernel, struct cuda_tiling *tiling) {
     struct product_dims dims = product_dims(kernel);
     int64_t rows = kernel_points(kernel, dims.rows), columns = kernel_points(kernel, dims.columns);
     int64_t depth = kernel_points(kernel, kernel->reduced);
@@ -186,6 +219,7 @@ static bool tile_product(const struct kernel *kernel, struct cuda_tiling *tiling
         kernel_points(kernel, all_axes(kernel->rank)) < TILED_MIN_POINTS)
         return false;
 
+    coalesce_loads(kernel, &dims);
     tiling->scheme = SCHEME_PRODUCT;
     tiling->product = dims;
     tiling->tile_rows = tile_side(rows);
@@ -208,7 +242,7 @@ static bool tile_library(const struct plan *plan, const struct kernel *kernel,
     return true;
 }
 
-static void choose_tiling(const struct plan *plan, const struct kernel *kernel,
+static void choose_tiling(const struct plan *plan, struct kernel *kernel,
                           struct cuda_tiling *tiling) {
     *tiling = (struct cuda_tiling){.width = 1, .splits = 1};
     if (kernel->form == FORM_PRODUCT &&

@@ -37,6 +37,7 @@ static bool compile(struct arena *arena, const struct nvrtc_api *api, nvrtc_prog
         "--modify-stack-limit=false", /* the limit is the host's */
         "--no-cache",                 /* which would start the driver, and drop the log */
         "--disable-warnings",
+        "--minimal",
         "--ptxas-options=-v",
     };
     cuda_status status = api->compile(program, COUNT_OF(options), options);

@@ -179,7 +179,8 @@ bool write_cuda_unit(const struct plan *plan, struct cuda_unit *unit) {
     struct unit_writer writer = {
         .arena = arena,
         .kernels = {.head = "DEVICE void", .stem = "kernel", .text = {.arena = arena}},
-        .launches = {.head = "extern \"C\" __global__ void __launch_bounds__(BLOCK)",
+        /* Unless it is told that one block at a time will do, ptxas spills to fit in more. */
+        .launches = {.head = "extern \"C\" __global__ void __launch_bounds__(BLOCK, 1)",
                      .stem = "launch",
                      .text = {.arena = arena}},
         .key = {.arena = arena}};

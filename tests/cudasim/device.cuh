@@ -5,7 +5,7 @@
 #define __forceinline__ inline
 // The static variables of an inline function are exported, which is how `shared` is found.
 #define __global__
-#define __launch_bounds__(threads) inline
+#define __launch_bounds__(...) inline
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 

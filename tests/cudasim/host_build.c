@@ -17,7 +17,7 @@ enum { PATH_CAPACITY = 4096 };
 
 /* Only the calls that -fsanitize inserts are used; the simulator answers them itself. */
 #define COMPILER_WORDS                                                                             \
-    CUDASIM_CXX, "-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib",              \
+    CUDASIM_CXX, "-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib",              \
         "-fno-exceptions", "-fno-gnu-unique", "-fno-semantic-interposition", "-fno-plt",           \
         "-fno-strict-aliasing", "-ffp-contract=off", "-fsanitize=thread,alignment",                \
         "--param=tsan-instrument-func-entry-exit=0"
@@ -26,8 +26,8 @@ static void write_entry(FILE *file, const char *declaration) {
     const char *bounds = strstr(declaration, "__launch_bounds__");
     const char *name = strchr(bounds ? bounds : declaration, ')');
     if (!bounds || !name) return;
-    bounds += strlen("__launch_bounds__");
-    int bounds_length = (int)(name + 1 - bounds);
+    bounds += strlen("__launch_bounds__(");
+    int bounds_length = (int)strcspn(bounds, ",)");
     name += 1 + strspn(name + 1, " \n");
     int length = (int)strcspn(name, "("), arity = 0;
     for (const char *at = name; *at && *at != ')'; at++) arity += *at == '*';
