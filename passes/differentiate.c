@@ -11,11 +11,21 @@
 #include "passes/derivative/reverse.h"
 #include "passes/derivative/strip.h"
 
+/* Derivatives may add this many operations, and so many more for each one that was written. */
+enum { FREE_GROWTH = 250000, GROWTH_FOR_EACH = 50 };
+
+/* What the expansions of all the graphs share. */
+struct progress {
+    bool has_custom; /* a custom rule has been met, so mixed partials may not commute */
+    int64_t growth, most_growth;
+};
+
 struct expansion {
     struct graph *graph;
     struct table variables; /* of struct variable */
+    struct table scalars;   /* each scalar that has been the only variable of a derivative */
     struct mixed_partials mixed;
-    bool *has_custom; /* a custom rule has been met, so mixed partials may not commute */
+    struct progress *progress;
 };
 
 /* A `var` of the new graph. */
@@ -110,25 +120,73 @@ static ir_value *expand_reverse(struct graph *graph, ir_value node, value_list v
     return results;
 }
 
+/* Reverse mode doubles a program with each order, while forward mode shares the work of the orders
+ * below. So the derivatives by one scalar, after the first, go forward. A custom rule need not be
+ * linear, and so must be met in the mode that was asked for. */
+static bool repeats_on_scalar(struct expansion *expansion, value_list variables) {
+    if (variables.count != 1 || variables.items[0]->type.rank || expansion->progress->has_custom)
+        return false;
+    if (table_find_node(&expansion->scalars, variables.items[0])) return true;
+    table_add_node(expansion->graph->arena, &expansion->scalars, variables.items[0],
+                   sizeof(ir_value));
+    return false;
+}
+
+static ir_value *expand_forward(struct expansion *expansion, value_list variables,
+                                value_list values, const ir_value *tangents) {
+    bool commutes =
+        !expansion->progress->has_custom && begin_direction(&expansion->mixed, variables, tangents);
+    return push_forward(expansion->graph, variables, values, tangents,
+                        commutes ? &expansion->mixed : NULL);
+}
+
+/* The number of nodes from that id on, with those of their bodies. */
+static int64_t size_from(const struct graph *graph, int first) {
+    int64_t size = 0;
+    for (int id = first; graph && id < graph->nodes.count; id++) {
+        const struct attributes *own = &graph->nodes.items[id]->attributes;
+        size += 1 + size_from(own->body, 0) + size_from(own->otherwise, 0);
+    }
+    return size;
+}
+
+static void limit_growth(const struct expansion *expansion, ir_value derivative, int first_new) {
+    struct progress *progress = expansion->progress;
+    progress->growth += size_from(expansion->graph, first_new);
+    if (progress->growth > progress->most_growth)
+        fail_at(expansion->graph->arena->error, derivative->origin,
+                "%s: the derivatives have grown past %lld operations, the limit for a program of "
+                "this size; nest fewer of them",
+                op_table[derivative->op].name, (long long)progress->most_growth);
+}
+
 /* The results of a grad, vjp or jvp, whose operands are given in the new graph. */
 static ir_value *expand_derivative(struct expansion *expansion, ir_value node, ir_value *operands) {
     struct graph *graph = expansion->graph;
     value_list values = list_of(operands, value_count(node));
     value_list variables = variables_of(node, operands);
+    int first_new = graph->nodes.count;
     if (!drop_spent_variables(expansion, node->id, variables, values)) return NULL;
 
     derive_from(graph, node);
-    const ir_value *tangents = variables.items + variables.count;
-    bool commutes = node->op == OP_JVP && !*expansion->has_custom &&
-                    begin_direction(&expansion->mixed, variables, tangents);
-    ir_value *results = node->op == OP_JVP ? push_forward(graph, variables, values, tangents,
-                                                          commutes ? &expansion->mixed : NULL)
-                                           : expand_reverse(graph, node, variables, values);
+    ir_value *results = NULL;
+    bool repeats = repeats_on_scalar(expansion, variables);
+    if (node->op == OP_JVP) {
+        results = expand_forward(expansion, variables, values, variables.items + variables.count);
+    } else if (node->op == OP_GRAD && repeats &&
+               type_equal(&operands[0]->type, &operands[1]->type)) {
+        ir_value one = build_constant(graph, &operands[0]->type, 1);
+        const ir_value *kept = arena_copy(graph->arena, &one, sizeof one);
+        if (kept) results = expand_forward(expansion, variables, values, kept);
+    } else {
+        results = expand_reverse(graph, node, variables, values);
+    }
     derive_from(graph, node);
     for (int i = 0; results && i < tuple_size(node); i++) {
         struct type type = tuple_type(node, i);
         results[i] = or_zeros(graph, results[i], &type);
     }
+    limit_growth(expansion, node, first_new);
     return results;
 }
 
@@ -158,8 +216,9 @@ static struct graph *without_vars(struct arena *arena, const struct graph *sourc
 
 /* The result has no derivative and no `var`, and all its bodies are new. */
 static struct graph *expand(struct arena *arena, const struct graph *source, ir_value block,
-                            bool *has_custom) {
-    struct expansion expansion = {graph_new(arena), {0}, {.arena = arena}, has_custom};
+                            struct progress *progress) {
+    struct expansion expansion = {
+        .graph = graph_new(arena), .mixed.arena = arena, .progress = progress};
     ir_value *map = rewrite_begin(expansion.graph, source);
     const ir_value **derivatives = ARENA_ARRAY(arena, const ir_value *, source->nodes.count);
     const int *last_uses = find_last_uses(arena, source, block);
@@ -168,9 +227,9 @@ static struct graph *expand(struct arena *arena, const struct graph *source, ir_
     for (int id = 0; id < source->nodes.count; id++) {
         struct node node = *source->nodes.items[id];
         struct attributes *own = &node.attributes;
-        if (own->body) own->body = expand(arena, own->body, &node, has_custom);
-        if (own->otherwise) own->otherwise = expand(arena, own->otherwise, &node, has_custom);
-        *has_custom |= node.op == OP_CUSTOM;
+        if (own->body) own->body = expand(arena, own->body, &node, progress);
+        if (own->otherwise) own->otherwise = expand(arena, own->otherwise, &node, progress);
+        progress->has_custom |= node.op == OP_CUSTOM;
         ir_value *operands = map_operands(arena, &node, map);
         if (!operands) return NULL;
 
@@ -187,9 +246,10 @@ static struct graph *expand(struct arena *arena, const struct graph *source, ir_
 }
 
 void differentiate(struct compilation *compilation) {
-    bool has_custom = false;
+    struct progress progress = {
+        .most_growth = FREE_GROWTH + GROWTH_FOR_EACH * size_from(compilation->module.step, 0)};
     const struct graph *step =
-        expand(compilation->arena, compilation->module.step, NULL, &has_custom);
+        expand(compilation->arena, compilation->module.step, NULL, &progress);
     if (step) step = strip_markers(compilation->arena, step);
     if (step) compilation->module.step = step;
 }

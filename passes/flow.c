@@ -1,11 +1,42 @@
 /* A tuple has one mark for each of its results. A loop's body is walked again until its carries
- * gain no mark, and marks are never taken away, so that ends. */
+ * gain no mark. Marks are kept between walks, and a tuple is entered again only with a new one, so
+ * the work does not double with each level of nesting. */
 #include "passes/flow.h"
 
 #include "passes/block.h"
 
-static bool passes(flow_filter *crosses, ir_value node, int operand) {
-    return !crosses || crosses(node, operand);
+struct flow {
+    struct arena *arena;
+    flow_filter *crosses;
+};
+
+/* The marks of one graph. Both tables are indexed by node id. */
+struct graph_marks {
+    bool *nodes;
+    struct tuple_marks **tuples;
+};
+
+struct tuple_marks {
+    bool *operands, *results;
+    struct graph_marks bodies[2];
+    bool stale; /* it has gained a mark since it was entered */
+};
+
+static bool passes(struct flow flow, ir_value node, int operand) {
+    return !flow.crosses || flow.crosses(node, operand);
+}
+
+/* Whether the mark was new. */
+static bool add_mark(bool *mark, bool marked) {
+    bool grew = marked && !*mark;
+    *mark |= marked;
+    return grew;
+}
+
+static bool add_marks(bool *to, const bool *from, int count) {
+    bool grew = false;
+    for (int i = 0; i < count; i++) grew |= add_mark(&to[i], from[i]);
+    return grew;
 }
 
 /* Marks in `marks` each value of `values` that is marked in `nodes`. */
@@ -13,108 +44,140 @@ static void collect(bool *marks, const value_list *values, const bool *nodes) {
     for (int i = 0; i < values->count; i++) marks[i] |= nodes[values->items[i]->id];
 }
 
-/* Whether any mark was new. */
-static bool add_marks(bool *to, const bool *from, int count) {
-    bool grew = false;
-    for (int i = 0; i < count; i++) {
-        grew |= from[i] && !to[i];
-        to[i] |= from[i];
+static bool begin_graph(struct flow flow, struct graph_marks *marks, const struct graph *graph) {
+    if (!marks->nodes) {
+        marks->nodes = ARENA_ARRAY(flow.arena, bool, graph->nodes.count);
+        marks->tuples = ARENA_ARRAY(flow.arena, struct tuple_marks *, graph->nodes.count);
     }
-    return grew;
+    return !arena_failed(flow.arena);
 }
 
-static bool *enter_forward(struct arena *arena, ir_value tuple, const bool *nodes,
-                           flow_filter *crosses) {
-    bool *operands = ARENA_ARRAY(arena, bool, tuple->operand_count);
-    if (!operands) return NULL;
-    for (int i = 0; i < tuple->operand_count; i++) operands[i] = nodes[tuple->operands[i]->id];
-    return flow_to_results(arena, tuple, operands, crosses);
+static struct tuple_marks *marks_of(struct flow flow, struct graph_marks *outer, ir_value tuple) {
+    struct tuple_marks **marks = &outer->tuples[tuple->id];
+    if (!*marks && (*marks = ARENA_NEW(flow.arena, struct tuple_marks))) {
+        (*marks)->operands = ARENA_ARRAY(flow.arena, bool, tuple->operand_count);
+        (*marks)->results = ARENA_ARRAY(flow.arena, bool, tuple_size(tuple));
+    }
+    return arena_failed(flow.arena) ? NULL : *marks;
 }
 
-bool *flow_forward(struct arena *arena, const struct graph *graph, const bool *parameters,
-                   flow_filter *crosses) {
-    bool *nodes = ARENA_ARRAY(arena, bool, graph->nodes.count);
-    bool **tuples = ARENA_ARRAY(arena, bool *, graph->nodes.count);
-    if (!nodes || !tuples || arena_failed(arena)) return NULL;
+static bool tuple_forward(struct flow flow, ir_value tuple, struct tuple_marks *marks);
+static bool tuple_backward(struct flow flow, ir_value tuple, struct tuple_marks *marks);
+
+static bool graph_forward(struct flow flow, const struct graph *graph, struct graph_marks *marks,
+                          const bool *parameters) {
+    if (!begin_graph(flow, marks, graph)) return false;
+    bool *nodes = marks->nodes;
     for (int id = 0; id < graph->nodes.count; id++) {
         ir_value node = graph->nodes.items[id];
         for (int i = 0; i < node->operand_count; i++)
-            nodes[id] |= nodes[node->operands[i]->id] && passes(crosses, node, i);
+            nodes[id] |= nodes[node->operands[i]->id] && passes(flow, node, i);
         if (node->op == OP_PARAMETER) {
             nodes[id] = parameters[node->attributes.index];
         } else if (nodes[id] && node->op == OP_RESULT) {
-            const bool *results = tuples[node->operands[0]->id];
-            nodes[id] = results && results[node->attributes.index];
+            nodes[id] = marks->tuples[node->operands[0]->id]->results[node->attributes.index];
         } else if (nodes[id] && is_tuple(node)) {
-            tuples[id] = enter_forward(arena, node, nodes, crosses);
+            struct tuple_marks *inner = marks_of(flow, marks, node);
+            if (!inner) return false;
+            for (int i = 0; i < node->operand_count; i++)
+                inner->stale |= add_mark(&inner->operands[i], nodes[node->operands[i]->id]);
+            if (inner->stale && !tuple_forward(flow, node, inner)) return false;
         }
     }
-    return arena_failed(arena) ? NULL : nodes;
+    return true;
 }
 
-bool *flow_backward(struct arena *arena, const struct graph *graph, const bool *results,
-                    flow_filter *crosses) {
-    bool *nodes = ARENA_ARRAY(arena, bool, graph->nodes.count);
-    bool **tuples = ARENA_ARRAY(arena, bool *, graph->nodes.count);
-    if (!nodes || !tuples || arena_failed(arena)) return NULL;
+static bool graph_backward(struct flow flow, const struct graph *graph, struct graph_marks *marks,
+                           const bool *results) {
+    if (!begin_graph(flow, marks, graph)) return false;
+    bool *nodes = marks->nodes;
     for (int i = 0; i < graph->results.count; i++) nodes[graph->results.items[i]->id] |= results[i];
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         ir_value node = graph->nodes.items[id];
         if (!nodes[id]) continue;
         if (node->op == OP_RESULT) {
-            bool **wanted = &tuples[node->operands[0]->id];
-            if (!*wanted) *wanted = ARENA_ARRAY(arena, bool, tuple_size(node->operands[0]));
-            if (!*wanted) return NULL;
-            (*wanted)[node->attributes.index] = passes(crosses, node, 0);
+            struct tuple_marks *read = marks_of(flow, marks, node->operands[0]);
+            if (!read) return false;
+            read->stale |= add_mark(&read->results[node->attributes.index], passes(flow, node, 0));
         }
-        const bool *needed = tuples[id] ? flow_to_operands(arena, node, tuples[id], crosses) : NULL;
+        struct tuple_marks *inner = marks->tuples[id];
+        if (inner && inner->stale && !tuple_backward(flow, node, inner)) return false;
         for (int i = 0; i < node->operand_count; i++)
-            nodes[node->operands[i]->id] |= needed ? needed[i] : passes(crosses, node, i);
+            nodes[node->operands[i]->id] |= inner ? inner->operands[i] : passes(flow, node, i);
     }
-    return arena_failed(arena) ? NULL : nodes;
+    return true;
 }
 
-bool *flow_to_results(struct arena *arena, ir_value tuple, bool *operands, flow_filter *crosses) {
+static bool tuple_forward(struct flow flow, ir_value tuple, struct tuple_marks *marks) {
     const struct graph *bodies[] = {tuple->attributes.body, tuple->attributes.otherwise};
-    bool *results = ARENA_ARRAY(arena, bool, tuple_size(tuple));
-    if (!results) return NULL;
+    bool *operands = marks->operands, *results = marks->results;
+    marks->stale = false;
 
     /* The operands that no body takes may affect every result. */
     int outside = first_argument(tuple);
     bool all = false;
-    for (int i = 0; i < outside; i++) all |= operands[i] && passes(crosses, tuple, i);
-    for (int i = 0; i < tuple_size(tuple); i++) results[i] = all;
-    if (!is_block(tuple)) return results;
+    for (int i = 0; i < outside; i++) all |= operands[i] && passes(flow, tuple, i);
+    for (int i = 0; i < tuple_size(tuple); i++) results[i] |= all;
+    if (!is_block(tuple)) return true;
 
     do {
         for (int side = 0; side < 2 && bodies[side]; side++) {
-            const bool *nodes = flow_forward(arena, bodies[side], operands + outside, crosses);
-            if (!nodes) return NULL;
-            collect(results, &bodies[side]->results, nodes);
+            if (!graph_forward(flow, bodies[side], &marks->bodies[side], operands + outside))
+                return false;
+            collect(results, &bodies[side]->results, marks->bodies[side].nodes);
         }
     } while (add_marks(operands, results, tuple->attributes.split[0]));
     add_marks(results, operands, tuple->attributes.split[0]);
-    return results;
+    return true;
 }
 
-bool *flow_to_operands(struct arena *arena, ir_value tuple, bool *results, flow_filter *crosses) {
+static bool tuple_backward(struct flow flow, ir_value tuple, struct tuple_marks *marks) {
     const struct graph *bodies[] = {tuple->attributes.body, tuple->attributes.otherwise};
-    bool *operands = ARENA_ARRAY(arena, bool, tuple->operand_count);
-    if (!operands) return NULL;
+    bool *operands = marks->operands, *results = marks->results;
+    marks->stale = false;
 
     int outside = first_argument(tuple);
     bool any = false;
     for (int i = 0; i < tuple_size(tuple); i++) any |= results[i];
-    for (int i = 0; i < outside; i++) operands[i] = any && passes(crosses, tuple, i);
-    if (!is_block(tuple)) return operands;
+    for (int i = 0; i < outside; i++) operands[i] = any && passes(flow, tuple, i);
+    if (!is_block(tuple)) return true;
 
     do {
         for (int side = 0; side < 2 && bodies[side]; side++) {
-            const bool *nodes = flow_backward(arena, bodies[side], results, crosses);
-            if (!nodes) return NULL;
-            collect(operands + outside, &bodies[side]->parameters, nodes);
+            if (!graph_backward(flow, bodies[side], &marks->bodies[side], results)) return false;
+            collect(operands + outside, &bodies[side]->parameters, marks->bodies[side].nodes);
         }
     } while (add_marks(results, operands, tuple->attributes.split[0]));
     add_marks(operands, results, tuple->attributes.split[0]);
-    return operands;
+    return true;
+}
+
+bool *flow_forward(struct arena *arena, const struct graph *graph, const bool *parameters,
+                   flow_filter *crosses) {
+    struct graph_marks marks = {0};
+    return graph_forward((struct flow){arena, crosses}, graph, &marks, parameters) ? marks.nodes
+                                                                                   : NULL;
+}
+
+bool *flow_backward(struct arena *arena, const struct graph *graph, const bool *results,
+                    flow_filter *crosses) {
+    struct graph_marks marks = {0};
+    return graph_backward((struct flow){arena, crosses}, graph, &marks, results) ? marks.nodes
+                                                                                 : NULL;
+}
+
+bool *flow_to_results(struct arena *arena, ir_value tuple, bool *operands, flow_filter *crosses) {
+    struct tuple_marks marks = {.operands = operands,
+                                .results = ARENA_ARRAY(arena, bool, tuple_size(tuple))};
+    return marks.results && tuple_forward((struct flow){arena, crosses}, tuple, &marks)
+               ? marks.results
+               : NULL;
+}
+
+bool *flow_to_operands(struct arena *arena, ir_value tuple, bool *results, flow_filter *crosses) {
+    struct tuple_marks marks = {.operands = ARENA_ARRAY(arena, bool, tuple->operand_count),
+                                .results = results};
+    return marks.operands && tuple_backward((struct flow){arena, crosses}, tuple, &marks)
+               ? marks.operands
+               : NULL;
 }

@@ -113,6 +113,7 @@ static ir_value *forward_tuple(struct graph *graph, ir_value tuple, const ir_val
 
 struct step {
     ir_value tangent;
+    bool unbounded;          /* it has passed a singular partial since the last contraction */
     const ir_value *results; /* the tangents of a tuple's results */
 };
 
@@ -126,11 +127,13 @@ static void visit(struct graph *graph, const struct region *region, struct step 
         return;
     }
     ir_value *tangents = ARENA_ARRAY(graph->arena, ir_value, node->operand_count);
-    bool any = false;
+    bool any = false, unbounded = false;
     for (int i = 0; tangents && i < node->operand_count; i++) {
-        ir_value tangent = steps[region_position(region, node->operands[i])].tangent;
+        const struct step *operand = &steps[region_position(region, node->operands[i])];
+        ir_value tangent = operand->tangent;
         if (tangent && is_differentiable(node, i) && !is_number(tangent, 0)) tangents[i] = tangent;
         any |= tangents[i] != NULL;
+        unbounded |= tangents[i] && operand->unbounded;
     }
     if (!any) return;
 
@@ -139,7 +142,9 @@ static void visit(struct graph *graph, const struct region *region, struct step 
         steps[at].results = forward_tuple(graph, node, tangents);
         return;
     }
-    ir_value tangent = term_add(graph, steps[at].tangent, tangent_rule(graph, node, tangents));
+    steps[at].unbounded = is_singular(node) || (unbounded && node->op != OP_CONTRACT);
+    ir_value tangent =
+        term_add(graph, steps[at].tangent, tangent_rule(graph, node, tangents, unbounded));
     steps[at].tangent = mixed && tangent ? share_partial(mixed, node, tangent) : tangent;
 }
 

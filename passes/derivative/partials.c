@@ -69,8 +69,7 @@ static ir_value partial(struct graph *g, ir_value node, int operand) {
     }
 }
 
-/* Whether the partial can be infinite at a point that programs reach on purpose. */
-static bool is_singular(ir_value node) {
+bool is_singular(ir_value node) {
     if (node->op != OP_POW)
         return node->op == OP_SQRT || node->op == OP_LOG || node->op == OP_LOG1P;
     ir_value exponent = node->operands[1];

@@ -66,12 +66,13 @@ static ir_value concat_tangent(struct graph *graph, ir_value node, const ir_valu
 }
 
 /* What one operand's tangent adds to the node's. */
-static ir_value tangent_term(struct graph *graph, ir_value node, int operand, ir_value tangent) {
+static ir_value tangent_term(struct graph *graph, ir_value node, int operand, ir_value tangent,
+                             bool unbounded) {
     axis_set axes = node->attributes.axes;
     if (op_table[node->op].class == CLASS_MARKER) return tangent;
     if (node->op == OP_CAST) return build_cast(graph, tangent, node->type.dtype);
     if (op_table[node->op].class == CLASS_ELEMENTWISE)
-        return times_partial(graph, node, operand, (struct derivative){.value = tangent}).value;
+        return times_partial(graph, node, operand, (struct derivative){tangent, unbounded}).value;
     if (node->op == OP_BROADCAST) return term_broadcast(graph, tangent, &node->type, axes);
     if (node->op == OP_MAX || node->op == OP_MIN)
         return build_reduce(graph, OP_SUM, keep_chosen(graph, node, tangent), axes);
@@ -80,13 +81,15 @@ static ir_value tangent_term(struct graph *graph, ir_value node, int operand, ir
     return linear_part(graph, node, operands);
 }
 
-ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangents) {
+ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangents,
+                      bool unbounded) {
     if (node->op == OP_CONCAT) return concat_tangent(graph, node, tangents);
     if (node->op == OP_WHERE && tangents[1] && tangents[2])
         return build_where(graph, node->operands[0], tangents[1], tangents[2]);
     ir_value sum = NULL;
     for (int i = 0; i < node->operand_count; i++)
-        if (tangents[i]) sum = term_add(graph, sum, tangent_term(graph, node, i, tangents[i]));
+        if (tangents[i])
+            sum = term_add(graph, sum, tangent_term(graph, node, i, tangents[i], unbounded));
     return sum;
 }
 

@@ -7,6 +7,9 @@
 /* Whether derivatives pass between a node and that operand. */
 bool is_differentiable(ir_value node, int operand);
 
+/* Whether a partial of the node can be infinite at a point that programs reach on purpose. */
+bool is_singular(ir_value node);
+
 /* An elementwise op has a diagonal Jacobian, so this one rule serves both modes: it multiplies a
  * tangent of the operand, or a cotangent of the node, by the partial derivative between them. */
 struct derivative times_partial(struct graph *graph, ir_value node, int operand,
@@ -16,8 +19,9 @@ struct derivative times_partial(struct graph *graph, ir_value node, int operand,
  * is chosen even among equals, and no recomputed value is compared. */
 ir_value chosen_elements(struct graph *graph, ir_value node);
 
-/* The tangent of a node from those of its operands. NULL stands for zero. */
-ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangents);
+/* The tangent of a node from those of its operands. NULL stands for zero. If they are `unbounded`,
+ * they have passed a singular partial, and a partial of zero must win against them. */
+ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangents, bool unbounded);
 /* What the cotangent of a node adds to that of one operand. Not for a concat. */
 struct derivative cotangent_rule(struct graph *graph, ir_value node, int operand,
                                  struct derivative cotangent);

@@ -9,7 +9,7 @@
 /* A tangent or a cotangent. */
 struct derivative {
     ir_value value; /* NULL for zero */
-    bool masked;    /* a `where` may have put zeros in it, which must survive any factor */
+    bool masked;    /* it may hold zeros or infinities on purpose, so in its products zero wins */
 };
 
 bool is_number(ir_value x, double number);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+taut_status last_run_status;
+
 const char *test_device(void) {
     const char *device = getenv("TAUT_TEST_DEVICE"); /* NOLINT(concurrency-mt-unsafe) */
     return device && *device ? device : "cpu";
@@ -43,7 +45,8 @@ const char *run_compiled(const struct module *module, void *const *tensors, cons
         if (port->role == ROLE_STATE) taut_store_write(store, port->name, tensors[i], bytes);
     }
     const char *failure = NULL;
-    if (taut_run(executor, program) != TAUT_OK)
+    last_run_status = taut_run(executor, program);
+    if (last_run_status != TAUT_OK)
         failure = arena_string(test_arena, taut_executor_error(executor));
     for (int i = 0; i < module->ports.count; i++) {
         const struct port *port = &module->ports.items[i];

@@ -5,11 +5,15 @@
 
 #include "tests/support/sketch.h"
 
+#include <taut/base.h>
+
 /* The device that TAUT_TEST_DEVICE names, or "cpu". */
 const char *test_device(void);
 /* Compiles for the test device and runs one step, as interpret_step does. Returns the error.
  * `options` are such as "threads=3 check-finite=true"; one thread is the default. */
 const char *run_compiled(const struct module *module, void *const *tensors, const char *options);
+/* How the last step that run_compiled ran has ended. */
+extern taut_status last_run_status;
 
 /* The module with its derivatives and checks expanded and nothing else done, so that the
  * interpreter still runs each vmap as a loop. A failure is left in test_arena. */

@@ -468,6 +468,11 @@ static const char *derivative(struct writer *writer, const struct type *type) {
     second = define(writer, to, "var(%s)", second);
     const char *y = function_of(writer, to, variable);
     leave(writer, &outside, false);
+    for (int order = 0; order < 2 && writer->depth < 2 && chance(writer, 20); order++) {
+        struct named by = chance(writer, 60) ? variable : (struct named){second, *to};
+        y = define(writer, to, "jvp(%s, wrt=[%s], tangents=[%s])", y, by.name,
+                   source(writer, &by.type));
+    }
     if (mode == JVP) {
         const char *tangent = chance(writer, 30) ? source(writer, from) : old_value(writer, from);
         return define(writer, type, "jvp(%s, wrt=[%s], tangents=[%s])", y, variable.name, tangent);

@@ -104,7 +104,10 @@ static struct module along_a_line(const struct module *module, bool derivatives)
             sketch_parameter(&sketch, ROLE_INPUT, arena_format(test_arena, "%d", i), &port->type);
         if (port->parameter != NO_POSITION) arguments[port->parameter] = x;
     }
-    ir_value distance = sketch_parameter(&sketch, ROLE_INPUT, "distance", &number);
+    /* By a scalar, the second derivative would go forward whatever was asked. */
+    const struct type single = {DTYPE_F64, 1, {1}};
+    ir_value variable = sketch_parameter(&sketch, ROLE_INPUT, "distance", &single);
+    ir_value distance = build_reshape(graph, variable, &number);
     for (int i = 0; i < module->step->parameters.count; i++) {
         const struct type *type = &arguments[i]->type;
         if (!dtype_is_float(type->dtype)) continue;
@@ -114,7 +117,7 @@ static struct module along_a_line(const struct module *module, bool derivatives)
         arguments[i] = build_binary(graph, OP_ADD, arguments[i], move);
     }
     const ir_value *results = graph_inline(graph, module->step, arguments);
-    ir_value sum = build_constant(graph, &number, 0), one = build_constant(graph, &number, 1);
+    ir_value sum = build_constant(graph, &number, 0), one = build_constant(graph, &single, 1);
     for (int i = 0; i < module->step->results.count; i++) {
         if (!dtype_is_float(results[i]->type.dtype)) continue;
         ir_value x = build_cast(graph, results[i], DTYPE_F64);
@@ -124,7 +127,7 @@ static struct module along_a_line(const struct module *module, bool derivatives)
     }
     for (int reverse = 0; derivatives && reverse < 2; reverse++)
         sketch_output(&sketch, reverse ? "reverse" : "forward",
-                      directional_derivative(graph, reverse, sum, &distance, &one, 1));
+                      directional_derivative(graph, reverse, sum, &variable, &one, 1));
     sketch_output(&sketch, "sum", sum);
     return reference_of(&sketch.module);
 }
@@ -164,7 +167,7 @@ static bool check_derivatives(const struct trial *trial) {
         double central = (slopes[i] + slopes[i & 2]) / 2;
         if (i % 2 && fabs(central - forward) <= 1e-6 * scale) return true;
     }
-    bool settled = fabs(slopes[0] - forward) > 10 * spread;
+    bool settled = 10 * spread < MIN(fabs(slopes[0] - forward), 1 + fabs(slopes[0]));
     return passes_unless(trial, settled ? VERDICT_BAD_DERIVATIVE : VERDICT_UNSTABLE,
                          arena_format(test_arena, "%s, and differences %.12g", detail, slopes[0]));
 }
