@@ -147,6 +147,12 @@ ir_value build_einsum(struct graph *graph, ir_value left, ir_value right,
     return product_build(graph, &product);
 }
 
+static void order_terms(struct coordinate *coordinate) {
+    int first = coordinate->index[0];
+    if (coordinate->step[1] && coordinate->index[1] < first)
+        coordinate_add_term(coordinate, first, coordinate_take_term(coordinate, first));
+}
+
 void product_renumber(struct product *product) {
     struct axis_list seen = {0};
     struct contraction space = {0};
@@ -165,6 +171,7 @@ void product_renumber(struct product *product) {
                 coordinate_add_term(&space.sides[side][axis], axis_position(&seen, index),
                                     old->step[term]);
             }
+            order_terms(&space.sides[side][axis]);
         }
     }
     product->space = space;

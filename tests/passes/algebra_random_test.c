@@ -6,7 +6,10 @@
 #include "passes/layout.h"
 #include "passes/normalise.h"
 #include "passes/simplify.h"
+#include "tests/support/compiled.h"
 #include "tests/support/ir_text.h"
+
+#include <math.h>
 
 enum { BATCHES = 8, PROGRAMS = 150, LARGEST = 400 };
 
@@ -288,6 +291,26 @@ START_TEST(passes_keep_the_results_of_random_programs) {
 }
 END_TEST
 
+/* One element of one input is a NaN, and must reach just the results that it reached before. */
+START_TEST(simplifying_neither_loses_nor_spreads_a_nan) {
+    for (int i = 0; i < PROGRAMS; i++) {
+        struct compilation compilation = random_program(hash_word(_i, PROGRAMS + i));
+        struct module original = compilation.module;
+        int result = original.ports.count - 1;
+        if (result == 0 || type_elements(&original.ports.items[i % result].type) == 0) continue;
+        simplify(&compilation);
+        void **before = port_tensors(&original, i), **after = port_tensors(&original, i);
+        *(double *)before[i % result] = *(double *)after[i % result] = NAN;
+        interpret_step(&original, before);
+        interpret_step(&compilation.module, after);
+        const char *difference = first_difference(&original, before, after, 1e-9);
+        ck_assert_msg(!difference, "%s in\n%.3000s", difference, module_as_text(&original));
+        arena_release(test_arena);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, simplifying_neither_loses_nor_spreads_a_nan, 0, BATCHES);
     tcase_add_loop_test(tests, passes_keep_the_results_of_random_programs, 0, BATCHES);
 }
