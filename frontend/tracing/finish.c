@@ -23,6 +23,12 @@ struct copy {
     ir_value *missing;
 };
 
+/* Like the state that it stands for, it may be differentiated by, and nothing lies behind it. */
+static ir_value fresh_variable(struct graph *target, ir_value state, ir_value initial) {
+    target->origin = state->origin;
+    return build_unary(target, OP_VAR, build_unary(target, OP_STOP_GRADIENT, initial));
+}
+
 static void copy_trace(taut_graph *graph, struct copy copy, value_list results,
                        struct source *const *source_of) {
     struct graph trace = *graph->root.body;
@@ -33,8 +39,9 @@ static void copy_trace(taut_graph *graph, struct copy copy, value_list results,
         if (!live[id] || copy.map[id]) continue;
         if (node->op == OP_PARAMETER) {
             ir_value initial = source_of[id] ? source_of[id]->initial : NULL;
-            copy.map[id] = initial ? copy.map[initial->id] : NULL;
             copy.missing[id] = initial ? copy.missing[initial->id] : node;
+            if (!copy.missing[id])
+                copy.map[id] = fresh_variable(copy.target, node, copy.map[initial->id]);
             continue;
         }
         for (int i = 0; i < node->operand_count && !copy.missing[id]; i++)

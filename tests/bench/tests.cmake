@@ -1,1 +1,6 @@
 target_sources(bench_workloads_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/workloads/steps.c)
+if(TARGET runner)
+  add_dependencies(bench_runner_test runner)
+else()
+  set_tests_properties(bench/runner PROPERTIES DISABLED ON)
+endif()

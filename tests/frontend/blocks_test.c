@@ -145,6 +145,16 @@ START_TEST(straight_through_estimators) {
 }
 END_TEST
 
+START_TEST(a_custom_rule_is_differentiated_in_turn) {
+    taut_val x = VECTOR(1, 2), cotangent = taut_custom_begin(taut_square(x), x);
+    taut_val y = taut_custom_end(taut_mul(cotangent, taut_pow(x, 3)));
+    EXPECT(taut_hessian(taut_sum(y), x), 3, 0, 0, 12);
+    EXPECT(taut_hvp(taut_sum(y), x, 1), 3, 12);
+    EXPECT(taut_jvp(y, x, 1), 1, 8);
+    run_step();
+}
+END_TEST
+
 /* iMAML: the inner solution minimises a loss plus |w - start|^2 / 2, so its derivative by the start
  * is the inverse of that sum's Hessian, which a few Hessian-vector products apply. */
 static taut_val proximal_loss(taut_val w, taut_val start, taut_val target) {
@@ -188,5 +198,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, nested_blocks_equal_their_unrolled_form, 0, 2);
     tcase_add_test(tests, watches_are_stacked_over_their_blocks);
     tcase_add_test(tests, straight_through_estimators);
+    tcase_add_test(tests, a_custom_rule_is_differentiated_in_turn);
     tcase_add_test(tests, implicit_gradients_match_unrolled_ones);
 }

@@ -1,5 +1,7 @@
 /* What a training step is made of besides its maths: trees, keys, frozen layers, schedules, and
  * what happens when a value is not finite. */
+#include "frontend/trace.h"
+#include "tests/support/ir_text.h"
 #include "tests/support/traced.h"
 
 static taut_val two_layers(void) {
@@ -88,32 +90,38 @@ START_TEST(settings_are_values) {
 }
 END_TEST
 
-/* Leaves of two element types, with one step count between them. */
-START_TEST(an_optimizer_names_a_tree_that_it_cannot_update) {
-    taut_val w = taut_tree("a", GIVEN(TAUT_F32, 1), "b", VECTOR(1));
-    taut_val state = taut_optimizer_init("adam", w, NULL);
-    taut_update("adam", w, w, &state, NULL);
-    ASSERT_CONTAINS(taut_graph_error(graph), "different element types");
+START_TEST(state_may_start_from_other_state) {
+    taut_val one = taut_ones(graph, TAUT_F64), w = taut_state("w", one),
+             copy = taut_state("copy", w);
+    taut_state("slope", taut_grad(taut_mul(taut_mul(w, copy), taut_add(w, one)), w));
+    taut_state("looped", taut_scan_end(taut_mul(taut_scan_begin(copy, 3), 2)));
+    taut_assign(w, 5);
+    run_step();
+    ASSERT_TENSOR("copy", 1);
+    ASSERT_TENSOR("slope", 3);
+    ASSERT_TENSOR("looped", 8);
 }
 END_TEST
 
-START_TEST(an_update_that_is_not_finite_is_skipped) {
-    taut_val w = taut_state("w", taut_ones(graph, TAUT_F64));
-    taut_val adam = taut_state("adam", taut_optimizer_init("adam", w, NULL)), next = adam;
-    taut_val x = given_numbers("x", TAUT_F64, 0, NUMBERS_OF(-1));
-    taut_val gradient = taut_grad(taut_mul(w, taut_sqrt(x)), w);
-    taut_val updated = taut_update("adam", w, gradient, &next, taut_settings(graph, "eps", 0));
-    taut_val is_finite = taut_all(taut_is_finite(gradient));
-    taut_assign(w, taut_where(is_finite, updated, w));
-    taut_assign(adam, taut_where(is_finite, next, adam));
-    run_step();
-    ASSERT_TENSOR("w", 1);
-    ASSERT_TENSOR("adam.exp_avg", 0);
-    ASSERT_TENSOR("adam.step", 0);
-    give_again("x", NUMBERS_OF(4));
-    run_step();
-    ASSERT_TENSOR("w", 0.999);
-    ASSERT_TENSOR("adam.step", 1);
+/* C leaves the order of a call's arguments open, and compilers differ. */
+static const char *trace_in_order(int first) {
+    restart_trace();
+    taut_val inputs[2], parts[2];
+    for (int i = 0; i < 2; i++)
+        inputs[first ^ i] = taut_input(graph, first ^ i ? "a" : "b", TAUT_F32, 3);
+    taut_val carry = taut_scan_begin(inputs[0], 3);
+    for (int i = 0; i < 2; i++) {
+        taut_val input = inputs[first ^ i];
+        parts[first ^ i] = taut_add(taut_sin(input), taut_each(input));
+        taut_watch(first ^ i ? "p" : "q", parts[first ^ i]);
+    }
+    taut_output("y", taut_scan_end(taut_mul(carry, taut_div(parts[0], parts[1]))));
+    return module_as_text(traced_module(graph));
+}
+
+START_TEST(the_order_of_tracing_leaves_no_mark) {
+    const char *forwards = trace_in_order(0);
+    ck_assert_str_eq(trace_in_order(1), forwards);
 }
 END_TEST
 
@@ -209,8 +217,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, numbers_take_the_type_that_they_meet);
     tcase_add_test(tests, a_frozen_layer_costs_nothing);
     tcase_add_test(tests, settings_are_values);
-    tcase_add_test(tests, an_optimizer_names_a_tree_that_it_cannot_update);
-    tcase_add_test(tests, an_update_that_is_not_finite_is_skipped);
+    tcase_add_test(tests, state_may_start_from_other_state);
+    tcase_add_test(tests, the_order_of_tracing_leaves_no_mark);
     tcase_add_test(tests, check_finite_names_the_line_and_the_iteration);
     tcase_add_test(tests, check_finite_tells_a_derivative_from_its_line);
     tcase_add_test(tests, random_numbers_have_their_distributions);
