@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "ir/graph.h"
 
-enum { MAX_DIMS = MAX_INDICES, NO_OPERAND = -1 };
+enum { MAX_DIMS = MAX_INDICES, NO_OPERAND = -1, PRODUCT_HEAD = 3 };
 
 /* offset + the sum of strides[d] * index[d], in elements. Strides may be zero or negative. */
 struct access {

@@ -1,8 +1,7 @@
-/* The stages of fusion, in order, and the last of them: not storing one value twice. */
+/* The stages of fusion, in order, and the survey that each starts from. */
 #include "passes/fuse.h"
 
-#include "ir/kernel_edit.h"
-#include "passes/fuse_block.h"
+#include "passes/fuse/block.h"
 
 static bool note_user(struct arena *arena, int_list *users, int step) {
     return (users->count && users->items[users->count - 1] == step) ||
@@ -51,63 +50,6 @@ static bool is_product(const struct kernel *kernel) {
     return (left & ~right & parallel) && (right & ~left & parallel);
 }
 
-/* Points the loads of `store`'s buffer in one kernel at `twin`, or only tests that it can. */
-static bool redirect_loads(struct kernel *reader, const struct kernel *writer,
-                           const struct instruction *store, const struct instruction *twin,
-                           bool commit) {
-    for (int i = 0; i < reader->body.count; i++) {
-        struct instruction *load = &reader->body.items[i];
-        if (load->buffer != store->buffer) continue;
-        struct index_map map;
-        struct split split;
-        if (load->limit) return false;
-        while (!map_load_to_store(reader, &load->access, writer, &store->access, &map, &split))
-            if (!split.inner || !kernel_split_dim(reader, split.dim, split.inner)) return false;
-        if (!commit) continue;
-        load->access = access_through(writer, &twin->access, &map);
-        load->buffer = twin->buffer;
-    }
-    return true;
-}
-
-static bool redirect_readers(const struct fusion *fusion, const struct kernel *writer,
-                             const struct instruction *store, const struct instruction *twin,
-                             bool commit) {
-    const int_list *readers = &fusion->users[store->buffer->id].readers;
-    for (int i = 0; i < readers->count; i++) {
-        struct kernel *reader = fusion->steps->items[readers->items[i]]->kernel;
-        if (!reader || reader == writer) return false;
-        bool redirected = redirect_loads(reader, writer, store, twin, commit);
-        kernel_join_dims(reader);
-        if (!redirected) return false;
-    }
-    return true;
-}
-
-/* Where a kernel stores a value both for its readers and in a place where it then stays, the
- * readers can use that place. */
-static void drop_twin_stores(struct fusion *fusion, int step) {
-    struct kernel *kernel = fusion->steps->items[step]->kernel;
-    struct instruction *body = kernel->body.items;
-    for (int i = 0; i < kernel->body.count; i++) {
-        if (body[i].code != CODE_STORE || !body[i].buffer->single) continue;
-        for (const struct instruction *twin = body; twin < body + kernel->body.count; twin++) {
-            if (twin->code != CODE_STORE || twin->operands[0] != body[i].operands[0] ||
-                !twin->buffer || twin->buffer->single ||
-                access_dims(kernel, &twin->access) != access_dims(kernel, &body[i].access))
-                continue;
-            const int_list *writers = &fusion->users[twin->buffer->id].writers;
-            if (writers->items[writers->count - 1] != step ||
-                !redirect_readers(fusion, kernel, &body[i], twin, false))
-                continue;
-            redirect_readers(fusion, kernel, &body[i], twin, true);
-            body[i].buffer = NULL;
-            break;
-        }
-    }
-    kernel_prune(fusion->plan->arena, kernel);
-}
-
 static void fuse_block(struct fusion *fusion, step_list *steps) {
     for (int i = 0; i < steps->count; i++)
         if (steps->items[i]->body.count) fuse_block(fusion, &steps->items[i]->body);
@@ -124,8 +66,7 @@ static void fuse_block(struct fusion *fusion, step_list *steps) {
     if (!survey_block(fusion)) return;
     group_kernels(fusion);
     if (!survey_block(fusion)) return;
-    for (int i = 0; i < steps->count && !arena_failed(fusion->plan->arena); i++)
-        if (steps->items[i]->kernel) drop_twin_stores(fusion, i);
+    drop_derivable_stores(fusion);
 }
 
 void fuse(struct compilation *compilation) {

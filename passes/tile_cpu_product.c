@@ -121,7 +121,7 @@ static void choose_packing(struct candidate *c) {
 
 static double tail_cycles(const struct candidate *c) {
     double each = 0;
-    for (int i = 3; i < c->kernel.body.count; i++) {
+    for (int i = PRODUCT_HEAD; i < c->kernel.body.count; i++) {
         const struct instruction *instruction = &c->kernel.body.items[i];
         each += instruction->buffer
                     ? access_cycles(instruction->access.strides[c->from[c->vector_dim]], c->width)

@@ -109,12 +109,49 @@ static void pack(const struct point *point, void *context) {
         walk_dim(point, dim, depth_range(task, dim), pack, context);
 }
 
-static void call_tile(const struct task *task, const struct point *row, LLVMValueRef column,
+/* Whether the tail streams through this access, which is too large to be in the cache already. */
+static bool is_worth_fetching(const struct task *task, int position) {
+    const struct instruction *body = task->kernel->body.items, *instruction = &body[position];
+    for (int i = PRODUCT_HEAD; i < position; i++)
+        if (body[i].buffer == instruction->buffer) return false;
+    return !instruction->limit && instruction->access.strides[task->vector_dim] == 1 &&
+           instruction_bytes(task->kernel, instruction) > task->emitter->target->cache_bytes;
+}
+
+/* Asks for one row of what the tail will touch, to arrive while the tile is being summed. */
+static void fetch_tail_row(const struct point *row, void *context) {
+    const struct task *task = context;
+    for (int i = PRODUCT_HEAD; i < task->kernel->body.count; i++) {
+        const struct instruction *instruction = &task->kernel->body.items[i];
+        if (!is_worth_fetching(task, i)) continue;
+        LLVMValueRef address = element_address(task->emitter, instruction->dtype, row->buffers[i],
+                                               access_offset(row, &instruction->access));
+        for (int64_t at = 0; at < task->panel * dtype_size(instruction->dtype); at += CACHE_LINE)
+            emit_prefetch(task->emitter, address, at);
+    }
+}
+
+static void fetch_tail(struct task *task, const struct point *corner) {
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    bool wanted = false;
+    for (int i = PRODUCT_HEAD; i < task->kernel->body.count; i++)
+        wanted |= is_worth_fetching(task, i);
+    if (!wanted) return;
+    struct range rows = {task->tile_start, index_plus(emitter, task->tile_start, t->tile_length)};
+    LLVMBasicBlockRef after =
+        begin_if(emitter, index_equals(emitter, task->depth_block, t->depth_blocks - 1));
+    walk_dim(corner, t->row_dim, rows, fetch_tail_row, task);
+    end_if(emitter, after);
+}
+
+static void call_tile(struct task *task, const struct point *row, LLVMValueRef column,
                       int columns) {
     const struct emitter *emitter = task->emitter;
     const struct product_tiling *t = task->tiling;
     struct point corner = point_at(row, task->vector_dim, column);
-    LLVMValueRef within = difference(task, column, task->columns.first);
+    fetch_tail(task, &corner);
+ LLVMValueRef within = difference(task, column, task->columns.first);
     LLVMValueRef arguments[] = {operand_address(task, &corner, !t->wide),
                                 t->packs ? element_address(emitter, task->dtype, task->packed,
                                                            index_times(emitter, within, t->depth))
@@ -127,7 +164,7 @@ static void call_tile(const struct task *task, const struct point *row, LLVMValu
     if (tile) emit_call(emitter, tile, arguments);
 }
 
-static void sweep_columns(const struct task *task, const struct point *row) {
+static void sweep_columns(struct task *task, const struct point *row) {
     const struct emitter *emitter = task->emitter;
     int64_t extent = task->kernel->extents[task->vector_dim],
             whole = extent / task->panel * task->panel;

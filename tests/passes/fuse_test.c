@@ -32,6 +32,11 @@ static const struct {
      "input x: f32[9,16]; e = exp(x); output y = add(slice(e, [:, 0:8]), slice(e, [:, 8:16]))"},
     {2, 1152,
      "input x: f32[9,16]; e = exp(x); output y = sum(concat(e, mul(e, x), axis=1), axes=[1])"},
+    /* what a later kernel can work out from its own operands is not kept for it */
+    {3, 8192,
+     "input x: f32[32,64]; state w: f32[32,64]; state v: f32[32,64]; input m: f32[64,64]\n"
+     "n = add(mul(v, 0.9), mul(x, x)); q = div(x, sqrt(n)); u = sub(w, q); update w = u\n"
+     "g = contract(u[i,k] * m[k,j] -> [i,j]); output d = sum(mul(mul(g, q), v)); update v = n"},
     /* a shift cannot be done in place */
     {2, 400, "state s: f32[100]; update s = reverse(s, axes=[0])"},
     /* a carry is updated in place, and its history is written straight into the stack */

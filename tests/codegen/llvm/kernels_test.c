@@ -58,6 +58,11 @@ static const char *const programs[] = {
     "output s = scatter(g, i, [41,6], axis=1)",
     "input x: f32[19,35]; output a = cumsum(x, axis=0)\n"
     "output b = neg(cumsum(exp(x), axis=1, reverse=true))",
+    /* values that a later kernel derives again, from state that it overwrites or that is gone */
+    "input x: f32[130,70]; state w: f32[130,70]; state v: f32[130,70]; input m: f32[70,70]\n"
+    "n = add(abs(v), mul(x, x)); q = div(x, sqrt(n)); u = sub(w, q); update w = u\n"
+    "g = contract(u[i,k] * m[k,j] -> [i,j]); output d = sum(mul(mul(g, q), mul(v, w)))\n"
+    "update v = add(n, g)",
     /* state and carries that cannot simply be overwritten */
     "state a: f32[50]; state b: f32[50]; update a = b; update b = a; output c = add(a, b)",
     "state s: f32[60000]; input x: f32[7]; update s = concat(slice(s, [7:60000]), x, axis=0)",

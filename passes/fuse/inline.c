@@ -1,7 +1,7 @@
 /* Inlining. A forward sweep decides which kernels are better computed where they are read. A
  * backward sweep then rebuilds each kernel that is still needed, once, with those inside it. A load
  * that cannot see through its buffer stays a load, and that alone keeps the buffer's writer. */
-#include "passes/fuse_block.h"
+#include "passes/fuse/block.h"
 
 #include "ir/kernel_edit.h"
 
@@ -57,7 +57,7 @@ static bool takes_inlining(const struct inliner *inliner, int step) {
     return !written->overwritten || writers->items[writers->count - 1] != step;
 }
 
-static int work_of(const struct instruction *instruction) {
+int instruction_work(const struct instruction *instruction) {
     if (instruction->code != CODE_COMPUTE) return instruction->limit ? CHEAP_WORK : 0;
     if (instruction->op == OP_DIV || instruction->op == OP_SQRT) return CHEAP_WORK + 1;
     return op_is_costly(instruction->op) ? 4 * CHEAP_WORK : 1;
@@ -77,7 +77,7 @@ static void summarise(const struct inliner *inliner, int step) {
         const struct instruction *instruction = &kernel->body.items[i];
         int writer = instruction->buffer ? writer_of(inliner, instruction->buffer) : -1;
         const struct summary *inner = writer < 0 ? NULL : &inliner->summaries[writer];
-        summary->work += work_of(instruction);
+        summary->work += instruction_work(instruction);
         summary->instructions++;
         if (inner && inner->inlined) {
             summary->work += inner->work;

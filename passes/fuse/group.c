@@ -1,7 +1,7 @@
 /* Chooses which kernels to merge: any two that touch one buffer, the most profitable first. The
  * steps are kept in a valid order throughout (Pearce and Kelly's method), so a search for a step
  * that must come between two others looks only at the steps that lie between them. */
-#include "passes/fuse_block.h"
+#include "passes/fuse/block.h"
 
 #include "ir/kernel_edit.h"
 #include "passes/product_cuda.h"
@@ -25,7 +25,7 @@ struct group {
 };
 
 /* Why two steps might merge, in order of priority. */
-enum motive { UPDATE_IN_PLACE, FILL_A_TAIL, SKIP_A_LOAD, SHARE_A_LOAD, MOTIVE_COUNT };
+enum motive { UPDATE_IN_PLACE, FILL_A_TAIL, SKIP_A_LOAD, SHARE_A_LOAD };
 
 struct grouping {
     struct fusion *fusion;
@@ -200,6 +200,18 @@ static void merge_users(struct grouping *grouping, const struct buffer *buffer,
     }
 }
 
+/* One merge can rule out another, so sharing a large load comes before skipping a small one. */
+static void merge_round(struct grouping *grouping, const buffer_list *by_size) {
+    struct buffer *const *buffers = by_size->items;
+    for (int i = 0; i < by_size->count; i++) merge_users(grouping, buffers[i], UPDATE_IN_PLACE);
+    for (int i = 0; i < by_size->count; i++) merge_users(grouping, buffers[i], FILL_A_TAIL);
+    for (int shared = 0, skipped = 0; shared < by_size->count; shared++) {
+        while (skipped < by_size->count && 4 * buffers[skipped]->bytes >= buffers[shared]->bytes)
+            merge_users(grouping, buffers[skipped++], SKIP_A_LOAD);
+        merge_users(grouping, buffers[shared], SHARE_A_LOAD);
+    }
+}
+
 /* Scalar arithmetic costs only its launch, so it merges with no buffer in common. */
 static void merge_scalars(struct grouping *grouping) {
     for (int step = 0, last = -1; step < grouping->fusion->steps->count; step++) {
@@ -237,9 +249,7 @@ void group_kernels(struct fusion *fusion) {
     qsort((void *)fusion->seen.items, fusion->seen.count, sizeof(struct buffer *), largest_first);
     for (int round = 0; round < ROUNDS && grouping.changed; round++) {
         grouping.changed = false;
-        for (enum motive motive = 0; motive < MOTIVE_COUNT; motive++)
-            for (int i = 0; i < fusion->seen.count; i++)
-                merge_users(&grouping, fusion->seen.items[i], motive);
+        merge_round(&grouping, &fusion->seen);
     }
     merge_scalars(&grouping);
 

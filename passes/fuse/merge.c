@@ -1,14 +1,14 @@
 /* Makes two kernels into one. Their dimensions are split until they pair off, first along a buffer
  * that both touch. Either both have the same points, or one runs over the other's parallel points
  * and joins its tail. */
-#include "passes/fuse_block.h"
+#include "passes/fuse/block.h"
 
 #include "ir/kernel_edit.h"
 #include "ir/plan.h"
 
 #include <stdlib.h>
 
-enum { UNPAIRED = -1, PRODUCT_HEAD = 3, NARROWEST_PRODUCT = 16 };
+enum { UNPAIRED = -1,  NARROWEST_PRODUCT = 16 };
 
 struct side {
     struct kernel *kernel;

@@ -8,6 +8,9 @@
 /* A fused kernel stays within these, which bounds compile time and register pressure. */
 enum { MOST_INSTRUCTIONS = 256, MOST_ARGUMENTS = 40 };
 
+/* Roughly how many vector operations an instruction takes, its memory aside. */
+int instruction_work(const struct instruction *instruction);
+
 /* The positions of the steps that touch a buffer, in order and without repeats. */
 struct users {
     int_list readers, writers;
@@ -54,6 +57,9 @@ void inline_kernels(struct fusion *fusion, enum inlining inlining);
 
 /* Merges kernels that run over the same points, where no other step must come between them. */
 void group_kernels(struct fusion *fusion);
+
+/* Lets readers compute a value from what they can load anyway, where that saves storing it. */
+void drop_derivable_stores(struct fusion *fusion);
 
 /* One kernel, in `arena`, that does the work of `first` and then `second` with their points matched
  * through `shared` (which may be NULL); or NULL if there is none. */

@@ -1,7 +1,7 @@
 /* Sees through a buffer. A store that covers its buffer numbers the elements in a mixed radix, with
  * one digit for each dimension. A load's address is written in those digits; if no digit can
  * overflow anywhere in the reader's space, each digit is an affine function of its indices. */
-#include "passes/fuse_block.h"
+#include "passes/fuse/block.h"
 
 #include <stdlib.h>
 
