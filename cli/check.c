@@ -144,7 +144,7 @@ static bool check_step(struct runner *runner, struct arena *arena, struct tally 
             check_tensor(runner, &reference, i, port->result, tally);
     }
     if (runner->steps >= call->steps && !call->skip_derivatives)
-        check_derivatives(arena, module->step, reference.arguments, call->seed, tally);
+        check_derivatives(arena, module, reference.arguments, call->seed, tally);
     return !arena_failed(arena);
 }
 

@@ -23,6 +23,8 @@
 
 struct checker {
     struct error *error;
+    const struct module *module;
+    const struct graph *step; /* in f64 */
     uint64_t key;
     struct tally *tally;
 };
@@ -180,6 +182,11 @@ static struct slopes measure(const struct subject *subject, double size) {
                            NOISE_ULPS * DBL_EPSILON * ahead.magnitude / step};
 }
 
+/* The sign of a NaN depends on the machine, and would only puzzle. */
+static double plain(double number) {
+    return isnan(number) ? NAN : number;
+}
+
 static bool agrees(struct sum claim, struct slopes slopes) {
     return isfinite(claim.value) && isfinite(slopes.central) &&
            fabs(claim.value - slopes.central) <= TOLERANCE * claim.magnitude + slopes.noise;
@@ -195,8 +202,8 @@ static enum verdict explain(struct text *why, const struct subject *subject, str
     if (!isfinite(centre)) {
         text_put(why, "; the value is not finite here");
     } else if (!isfinite(fine.central) || (doubt > 0 && miss <= DOUBT_FACTOR * doubt)) {
-        text_format(why, "; not smooth here, with slopes of %.6g and %.6g on the two sides", left,
-                    right);
+        text_format(why, "; not smooth here, with slopes of %.6g and %.6g on the two sides",
+                    plain(left), plain(right));
     } else if (subject->hidden) {
         text_format(why, "; the %s at %s may mean them to differ",
                     op_table[subject->hidden->op].name,
@@ -217,7 +224,7 @@ static void judge(struct arena *arena, const struct subject *subject, struct sum
     if (arena_failed(arena)) return;
     print_verdict(subject->checker->tally, verdict);
     printf("%s at %s%s: %.6g against %.6g%s\n", op_table[subject->node->op].name,
-           show_origin(arena, subject->node->origin), what, claim.value, best.central,
+           show_origin(arena, subject->node->origin), what, plain(claim.value), plain(best.central),
            text_string(&why));
     fflush(stdout);
 }
@@ -248,6 +255,22 @@ static void check_forward(struct arena *arena, struct subject *subject) {
     judge(arena, subject, claim, "");
 }
 
+static const char *name_variable(struct arena *arena, const struct subject *subject, int index) {
+    const struct checker *checker = subject->checker;
+    ir_value variable = subject->variables[index];
+    const char *name = variable->name;
+    bool is_port = subject->graph == checker->step && variable->op == OP_PARAMETER;
+    for (int i = 0; is_port && i < checker->module->ports.count; i++)
+        if (checker->module->ports.items[i].parameter == variable->attributes.index)
+            name = checker->module->ports.items[i].name;
+    struct text text = {.arena = arena};
+    if (name)
+        text_format(&text, " by %s", legible(arena, name));
+    else
+        text_format(&text, " by its variable %d", index + 1);
+    return text_string(&text);
+}
+
 /* One variable at a time, so that a large gradient cannot hide a small one's fault. */
 static void check_reverse(struct arena *arena, struct subject *subject) {
     static const double one = 1;
@@ -258,9 +281,7 @@ static void check_reverse(struct arena *arena, struct subject *subject) {
         if (!(subject->directions[i] = random_like(arena, subject->checker, variable))) continue;
         struct sum claim = {0};
         add_products(&claim, variable, subject->directions[i], subject->results[i]);
-        struct text what = {.arena = arena};
-        text_format(&what, ", by variable %d (%s)", i + 1, spell_type(&variable->type).text);
-        judge(arena, subject, claim, text_string(&what));
+        judge(arena, subject, claim, name_variable(arena, subject, i));
         subject->directions[i] = NULL;
     }
 }
@@ -315,11 +336,11 @@ static void check_graph(struct checker *checker, const struct graph *graph,
     }
 }
 
-void check_derivatives(struct arena *arena, const struct graph *graph, void *const *arguments,
+void check_derivatives(struct arena *arena, const struct module *module, void *const *arguments,
                        uint64_t seed, struct tally *tally) {
-    const struct graph *wide = widen_graph(arena, graph_renumber(arena, graph));
-    void **wide_arguments = widen_arguments(arena, graph, arguments);
+    const struct graph *wide = widen_graph(arena, module->step);
+    void **wide_arguments = widen_arguments(arena, module->step, arguments);
     if (arena_failed(arena) || !find_inside(wide, is_derivative)) return;
     puts("Derivatives against finite differences, in f64:");
-    check_graph(&(struct checker){arena->error, seed, tally}, wide, wide_arguments);
+    check_graph(&(struct checker){arena->error, module, wide, seed, tally}, wide, wide_arguments);
 }

@@ -3,11 +3,11 @@
 #define TAUT_CLI_CHECK_DERIVATIVES_H
 
 #include "cli/verdict.h"
-#include "ir/graph.h"
+#include "ir/module.h"
 
 /* Prints a line for each comparison. One inside a loop is checked on the loop's first trip, and one
  * inside a cond only if its branch is taken. */
-void check_derivatives(struct arena *arena, const struct graph *graph, void *const *arguments,
+void check_derivatives(struct arena *arena, const struct module *module, void *const *arguments,
                        uint64_t seed, struct tally *tally);
 
 #endif

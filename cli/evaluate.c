@@ -41,8 +41,8 @@ const struct graph *widen_graph(struct arena *arena, const struct graph *graph) 
         own->otherwise = widen_graph(arena, own->otherwise);
         const ir_value *operands = map_operands(arena, &node, map);
         if (arena_failed(arena)) return NULL;
-        map[id] = node.op == OP_PARAMETER ? graph_parameter(wide, &node.type)
-                                          : graph_clone(wide, &node, operands);
+        map[id] =
+            node.op == OP_PARAMETER ? graph_add(wide, &node) : graph_clone(wide, &node, operands);
     }
     return rewrite_end(wide, graph, map);
 }

@@ -45,7 +45,7 @@ static bool save(struct runner *runner) {
         if (port->role != ROLE_STATE && port->role != ROLE_OUTPUT) continue;
         /* State keeps its name, so that the file can start another run. */
         bool clashes = port->role == ROLE_OUTPUT && taut_store_find(runner->store, port->name);
-        taut_file_add(file, clashes ? arena_format(arena, "output.%s", port->name) : port->name,
+        taut_file_add(file, clashes ? spare_name(arena, port) : port->name,
                       (taut_dtype)port->type.dtype, port->type.dims, port->type.rank,
                       runner->tensors.data[i]);
     }

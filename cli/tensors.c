@@ -37,6 +37,10 @@ bool make_tensors(struct arena *arena, const struct module *module, struct tenso
     return !arena_failed(arena);
 }
 
+const char *spare_name(struct arena *arena, const struct port *output) {
+    return arena_format(arena, "output.%s", output->name);
+}
+
 static bool is_read(const struct port *port) {
     return port->role == ROLE_INPUT || port->role == ROLE_STATE;
 }
@@ -83,6 +87,8 @@ static bool take_all(struct arena *arena, struct tensors *tensors, taut_file *fi
         const struct port *port = &module->ports.items[i];
         const taut_tensor *tensor = taut_file_find(file, port->name);
         if (tensor) table_add_name(arena, &known, port->name, port);
+        const char *other = port->role == ROLE_OUTPUT ? spare_name(arena, port) : NULL;
+        if (other && taut_file_find(file, other)) table_add_name(arena, &known, other, port);
         if (tensor && is_read(port)) copy_to_port(arena->error, tensors, i, file, tensor);
     }
     struct names unknown = {.text.arena = arena};

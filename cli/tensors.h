@@ -17,6 +17,9 @@ bool make_tensors(struct arena *arena, const struct module *module, struct tenso
 /* Reads each --in in turn. An input that none supplies is random if `make_up`, or else an error. */
 bool fill_tensors(const struct call *call, struct tensors *tensors, bool make_up);
 
+/* What a file calls an output whose own name some state has. */
+const char *spare_name(struct arena *arena, const struct port *output);
+
 /* In (0, 1), and the same on every machine. */
 double random_fraction(uint64_t key, uint64_t counter);
 

@@ -1,6 +1,8 @@
 /* A plan's buffers, what its steps touch, and its text. */
 #include "ir/plan.h"
 
+#include "ir/spelling.h"
+
 #include <inttypes.h>
 
 struct buffer *plan_buffer(struct plan *plan, const struct type *type,
@@ -130,7 +132,7 @@ static void print_buffer(struct text *text, const struct plan *plan, const struc
         return;
     }
     if (buffer->space == SPACE_PORT)
-        text_put(text, plan->module->ports.items[buffer->port].name);
+        spell_name(text, plan->module->ports.items[buffer->port].name);
     else
         text_format(text, "%s%d", buffer->space == SPACE_CONSTANT ? "literal" : "b", buffer->id);
     text_format(text, ":%s", type_name(&buffer->type).text);
@@ -147,7 +149,8 @@ static void print_kernel_step(struct text *text, const struct plan *plan, const 
     }
     text_put(text, ")");
     if (step->kernel->origin)
-        text_format(text, "  # %s:%d", step->kernel->origin->file, step->kernel->origin->line);
+        text_format(text, "  # %s:%d", legible(text->arena, step->kernel->origin->file),
+                    step->kernel->origin->line);
     text_put(text, "\n");
     kernel_print(text, step->kernel);
 }

@@ -39,8 +39,11 @@ static void spell_finite(struct text *text, enum dtype dtype, double value) {
     }
     locale_t hosts = uselocale(plain);
     char digits[32];
-    /* "%g" drops trailing zeros, so there is no need to try the precisions that always fit. */
-    for (int precision = dtype == DTYPE_F32 ? 6 : 15; precision <= 17; precision++) {
+    /* "%g" drops trailing zeros, so there is no need to try the precisions that always fit,
+     * unless the value is subnormal. */
+    bool normal = dtype == DTYPE_F32 ? isnormal((float)value) : isnormal(value);
+    int fewest = dtype == DTYPE_F32 ? 6 : 15;
+    for (int precision = normal ? fewest : 1; precision <= 17; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);
         if (read_decimal(dtype, digits, NULL, plain) == value) break;
     }

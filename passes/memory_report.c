@@ -1,6 +1,8 @@
 /* Groups what is live at the peak by source line. */
 #include "passes/memory_report.h"
 
+#include "ir/spelling.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,8 +59,8 @@ static void put_line(struct text *text, const struct peak_line *line) {
     const struct origin *origin = line->origin;
     if (origin && origin->file)
         text_format(text, ", from %s%s:%d", origin->derivative ? "the derivative of " : "",
-                    origin->file, origin->line);
-    if (origin && origin->scope) text_format(text, " in %s", origin->scope);
+                    legible(text->arena, origin->file), origin->line);
+    if (origin && origin->scope) text_format(text, " in %s", legible(text->arena, origin->scope));
     text_put(text, "\n");
 }
 

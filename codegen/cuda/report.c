@@ -2,6 +2,7 @@
 #include "codegen/cuda/generate.h"
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/cuda/source.h"
+#include "ir/spelling.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -122,7 +123,8 @@ static void print_row(struct text *out, const struct launch_report *row) {
         text_format(out, " %9d %7d", row->registers, row->spill_bytes);
     else
         text_format(out, " %9s %7s", "-", "-");
-    if (row->origin) text_format(out, "  %s:%d", row->origin->file, row->origin->line);
+    if (row->origin)
+        text_format(out, "  %s:%d", legible(out->arena, row->origin->file), row->origin->line);
     text_put(out, "\n");
 }
 

@@ -1,5 +1,7 @@
 #include "codegen/cuda/writer.h"
 
+#include "ir/spelling.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -43,13 +45,18 @@ void write_close(struct writer *writer) {
     write_line(writer, "}");
 }
 
-/* A line break would end the comment, and a backslash could join the next line to it. */
+/* A line break would end the comment, a backslash could join the next line to it, and NVRTC takes
+ * the byte 0xFF for the end of the source. */
 static void put_name(struct text *text, const char *name) {
-    for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
-        if (*at < ' ' || *at == 0x7F || *at == '\\')
-            text_format(text, "\\x%02X", *at);
-        else
-            text_append(text, at, 1);
+    for (const char *end = name + strlen(name); name < end;) {
+        uint32_t code = 0;
+        int length = decode_character(name, end, &code);
+        if (length == 0 || is_control(code) || code == '\\') {
+            text_format(text, "\\x%02X", (unsigned char)*name++);
+        } else {
+            text_append(text, name, (size_t)length);
+            name += length;
+        }
     }
 }
 
