@@ -1,4 +1,6 @@
 /* Mistakes in tracing. Each gives an error that names its cause and its line, and none crashes. */
+#include "frontend/trace.h"
+#include "ir/verify.h"
 #include "tests/support/traced.h"
 
 #define F32(...) taut_input(graph, fresh_name(), TAUT_F32, __VA_ARGS__)
@@ -287,6 +289,15 @@ START_TEST(no_call_takes_a_value_that_is_not_its_own) {
 }
 END_TEST
 
+static void assert_sound_or_refused(int which) {
+    const struct module *module = traced_module(graph);
+    const char *error = taut_graph_error(graph);
+    ck_assert_msg(module || strstr(error, site) == error, "call %d: %s", which, error);
+    ck_assert_msg(!module || verify_module(module, test_arena->error), "call %d: %s", which,
+                  test_arena->error->message);
+    restart_trace();
+}
+
 /* Some calls can make sense of these. The others must say why not, in the user's own terms. */
 START_TEST(odd_values_give_a_sound_program_or_an_error) {
     site = "user.c:1";
@@ -301,16 +312,57 @@ START_TEST(odd_values_give_a_sound_program_or_an_error) {
                           F32(2, 0, 0),
                           F32(1, 1, 1, 1, 1, 1, 1, 1, 2, 2)};
         if (!call_with(which, odd[_i])) break;
-        if (!taut_graph_error(graph)) taut_graph_save(graph, BINARY_DIR "/tests/odd.taut");
-        const char *error = taut_graph_error(graph);
-        ck_assert_msg(!error || strstr(error, site) == error, "call %d: %s", which, error);
-        if (!error) {
-            taut_graph *again = taut_graph_load(BINARY_DIR "/tests/odd.taut");
-            ck_assert_msg(!taut_graph_error(again), "call %d: %s", which, taut_graph_error(again));
-            taut_graph_free(again);
-        }
-        restart_trace();
+        assert_sound_or_refused(which);
     }
+}
+END_TEST
+
+/* Makes call number `which`, with n as one of its sizes, axes or counts. */
+static bool call_with_size(int which, int64_t n) {
+    taut_val x = F32(2, 2, 4), conv = taut_tree("weight", F32(2, 2, 1)), result = x;
+    taut_val heads = taut_multihead_init(KEY, TAUT_F32, 4);
+    CALL(F32(n, n));
+    CALL(taut_arange(graph, TAUT_I64, n));
+    CALL(taut_reshape(x, n, -1));
+    CALL(taut_broadcast_to(x, n, 2, 2, 4));
+    CALL(taut_flatten(x, n));
+    CALL(taut_unsqueeze(x, n));
+    CALL(taut_move_axis(x, n, 0));
+    CALL(taut_slice_step(x, 2, n, n, n));
+    CALL(taut_index(x, 2, n));
+    CALL(taut_pad(x, 0, n, n));
+    CALL(taut_stack(n, x, x));
+    CALL(taut_softmax(x, n));
+    CALL(taut_cumsum(x, n));
+    CALL(taut_take(x, I32(2), n));
+    CALL(taut_one_hot(I32(2), n, TAUT_F32));
+    CALL(taut_windows_at(site, x, TAUT_INTS(n), &n, &n));
+    CALL(taut_scan_end(taut_scan_begin(x, n)));
+    CALL(taut_conv(conv, x, n, 0));
+    CALL(taut_conv(conv, x, 1, n));
+    CALL(taut_conv_at(site, conv, x, 1, 0, 1, n));
+    CALL(taut_conv_transpose_at(site, conv, x, n, n, 0, n, 1));
+    CALL(taut_conv_transpose_at(site, conv, x, 2, 0, n, 1, 1));
+    CALL(taut_pool_at(site, "max", x, n, 1, n / 2));
+    CALL(taut_group_norm(NULL, x, n));
+    CALL(taut_layer_norm_at(site, NULL, x, (int32_t)n, 0));
+    CALL(taut_multihead(heads, x, x, x, n, NULL));
+    CALL(taut_cross_entropy_axis(x, I32(2, 2), n));
+    CALL(taut_causal_mask(graph, TAUT_F32, n));
+    CALL(taut_state("s", taut_conv_init(KEY, TAUT_F32, n, n, n)));
+    CALL(taut_state("s", taut_conv_init_at(site, KEY, TAUT_F32, n, 2, TAUT_INTS(1), n, 0)));
+    CALL(taut_state("s", taut_xavier_normal(KEY, 1, TAUT_F32, n, n)));
+    CALL(taut_state("s", taut_multihead_init(KEY, TAUT_F32, n)));
+    CALL(taut_state("s", taut_lstm_init(KEY, TAUT_F32, n, n, 2)));
+    CALL(taut_state("s", taut_randint(KEY, 0, (double)n, TAUT_I32, 2)));
+    taut_output("result", result);
+    return which < 0;
+}
+
+START_TEST(odd_sizes_give_a_sound_program_or_an_error) {
+    static const int64_t sizes[] = {0, -1, 3, INT32_MAX, INT64_C(1) << 44, INT64_MAX, INT64_MIN};
+    site = "user.c:1";
+    for (int which = 0; call_with_size(which, sizes[_i]); which++) assert_sound_or_refused(which);
 }
 END_TEST
 
@@ -325,4 +377,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_first_error_is_kept_with_its_scopes);
     tcase_add_loop_test(tests, no_call_takes_a_value_that_is_not_its_own, 0, 4);
     tcase_add_loop_test(tests, odd_values_give_a_sound_program_or_an_error, 0, 9);
+    tcase_add_loop_test(tests, odd_sizes_give_a_sound_program_or_an_error, 0, 7);
 }

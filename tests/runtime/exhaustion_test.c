@@ -89,6 +89,29 @@ static void trace_compile_and_run(void) {
     taut_store_free(store);
 }
 
+static void trace_each_kind_of_call(void) {
+    taut_graph *graph = taut_graph_new();
+    taut_scope_begin(graph, "scope");
+    taut_val key = taut_step_key(graph, "key"), seed = taut_seed(graph);
+    taut_val net = taut_state("net", taut_tree("gru", taut_gru_init(seed, TAUT_F32, 2, 2, 1),
+                                               "conv", taut_conv_init(seed, TAUT_F32, 2, 2, 1),
+                                               "heads", taut_multihead_init(seed, TAUT_F32, 2)));
+    taut_val x = taut_dropout(taut_input(graph, "x", TAUT_F32, 2, 2, 4), key, 0.5);
+    x = taut_max_pool(taut_batch_norm(NULL, taut_conv(taut_get(net, "conv"), x, 1, 0)), 2);
+    x = taut_get(taut_gru(taut_get(net, "gru"), x, NULL), "output");
+    x = taut_multihead(taut_get(net, "heads"), x, x, x, 1, NULL);
+
+    taut_val row = taut_vmap_begin(x);
+    taut_watch("hessian", taut_hessian(taut_norm(row), row));
+    taut_cond_begin(taut_any(taut_less(row, 0)));
+    taut_cond_else(taut_custom_end(taut_custom_begin(row, row)));
+    x = taut_vmap_end(taut_cond_end(taut_neg(row)));
+    taut_val loss = taut_cross_entropy(x, taut_input(graph, "labels", TAUT_I32, 2, 2));
+    taut_minimize("adam", "adam", loss, taut_merge(taut_exclude(net, "gru"), net), NULL);
+    passed(!taut_graph_error(graph), taut_graph_error(graph));
+    taut_graph_free(graph);
+}
+
 static void load_compile_and_save(void) {
     taut_store *store = compile_to_store(taut_graph_load(SOURCE_DIR "/tests/ir/version1.taut"));
     taut_status status = taut_store_save(store, "saved", NULL);
@@ -113,8 +136,10 @@ START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
     static const struct {
         void (*run)(void);
         int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
-    } scenarios[] = {
-        {trace_compile_and_run, 97}, {load_compile_and_save, 67}, {write_an_object, 13}};
+    } scenarios[] = {{trace_compile_and_run, 97},
+                     {load_compile_and_save, 67},
+                     {write_an_object, 13},
+                     {trace_each_kind_of_call, 29}};
     enter_test_folder("exhaustion");
     long before = live;
     stride = getenv("TAUT_FAIL_EVERY_ALLOCATION") ? 1 : scenarios[_i].stride;
@@ -150,6 +175,6 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 3);
+    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 4);
     tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
 }
