@@ -3,6 +3,7 @@ project(Taut VERSION 0.1.0 LANGUAGES C DESCRIPTION "A graph compiler for trainin
 
 option(TAUT_WITH_LLVM "Compile for CPUs, and ahead of time; needs LLVM 19" ON)
 option(TAUT_WITH_JANSSON "Read and write safetensors; needs Jansson" ON)
+option(TAUT_WITH_ONNX "Import ONNX models; needs protobuf-c and the schema of ONNX" ON)
 option(TAUT_BUILD_TESTS "Build the tests; needs Check" ${PROJECT_IS_TOP_LEVEL})
 option(TAUT_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TAUT_INSTALL "Add rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
@@ -17,7 +18,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE TAUT_HAS_LLVM=$<BOOL:${TAUT_WITH_LLVM}>
-                        TAUT_HAS_JANSSON=$<BOOL:${TAUT_WITH_JANSSON}>)
+                        TAUT_HAS_JANSSON=$<BOOL:${TAUT_WITH_JANSSON}>
+                        TAUT_HAS_ONNX=$<BOOL:${TAUT_WITH_ONNX}>)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -ffp-contract=off $<$<BOOL:${TAUT_WERROR}>:-Werror>)
 

@@ -5,7 +5,10 @@
 
 #include "passes/compilation.h"
 
+#include <taut/base.h>
+
 typedef LIST(const char *) word_list;
+typedef LIST(taut_graph *) graph_list;
 
 enum emit { EMIT_IR, EMIT_DOT, EMIT_LLVM, EMIT_ASM, EMIT_CUDA, EMIT_PTX };
 
@@ -13,11 +16,12 @@ struct call {
     struct arena *arena;
     word_list programs;
     struct settings settings;
+    graph_list *imported; /* these own the modules of models, and are freed after the call */
 
     /* An option that was not given is zero. */
     const char *after, *html, *out;
     enum emit emit;
-    word_list in;
+    word_list in, dim;
     uint64_t steps, seed;
     double tolerance;
     bool json, random_inputs, skip_derivatives;

@@ -27,7 +27,7 @@ bool compile_command(const struct call *call) {
     const char **names = ARENA_ARRAY(arena, const char *, count);
     const char *path = without_object_suffix(arena, call->out);
     for (int i = 0; i < count && !arena_failed(arena); i++) {
-        modules[i] = load_program(arena, call->programs.items[i]);
+        modules[i] = load_program(call, call->programs.items[i]);
         names[i] = program_name(arena, call->programs.items[i]);
     }
     return !arena_failed(arena) &&

@@ -25,7 +25,7 @@ static void put_stage(struct text *text, const struct call *call,
 
 bool dump_command(const struct call *call) {
     struct arena *arena = call->arena;
-    const struct module *module = load_program(arena, call->programs.items[0]);
+    const struct module *module = load_program(call, call->programs.items[0]);
     if (!module) return false;
     struct text text = {.arena = arena};
     if (call->emit == EMIT_LLVM || call->emit == EMIT_ASM) {

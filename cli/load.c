@@ -1,15 +1,20 @@
 #include "cli/load.h"
 
+#include "cli/model.h"
 #include "ir/parse.h"
 #include "runtime/disk.h"
 
 #include <string.h>
 
-const struct module *load_program(struct arena *arena, const char *path) {
+const struct module *load_program(const struct call *call, const char *path) {
+    struct arena *arena = call->arena;
+    if (is_model_path(path)) return import_model(call, path);
+    if (call->dim.count && call->programs.count == 1)
+        fail(arena->error, "--dim is for .onnx models, and %s is not one", path);
     bool piped = !strcmp(path, "-");
     struct module *module = ARENA_NEW(arena, struct module);
     size_t length;
     const char *bytes = read_whole_file(arena, piped ? "/dev/stdin" : path, &length);
-    if (!module || !bytes) return NULL;
+    if (arena_failed(arena)) return NULL;
     return parse_module(arena, piped ? "stdin" : path, bytes, length, module) ? module : NULL;
 }

@@ -2,9 +2,9 @@
 #ifndef TAUT_CLI_LOAD_H
 #define TAUT_CLI_LOAD_H
 
-#include "ir/module.h"
+#include "cli/command.h"
 
-/* The module lives in the arena. NULL on failure. The path "-" is standard input. */
-const struct module *load_program(struct arena *arena, const char *path);
+/* The module lasts as long as the call. NULL on failure. The path "-" is standard input. */
+const struct module *load_program(const struct call *call, const char *path);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 #include <string.h>
-#include <taut/base.h>
+#include <taut/trace.h>
 
 enum { STATUS_SUCCESS, STATUS_FAILURE, STATUS_WRONG_CALL };
 
@@ -17,9 +17,11 @@ static const struct command *find_command(const char *name) {
 static int perform(const struct command *command, int count, char **words) {
     struct error error = {0};
     struct arena arena = {.error = &error};
-    struct call call = {.arena = &arena};
+    graph_list imported = {0};
+    struct call call = {.arena = &arena, .imported = &imported};
     enum reading reading = read_arguments(command, count, words, &call);
     bool succeeded = reading == READ_CALL && command->run(&call) && !error.failed;
+    for (int i = 0; i < imported.count; i++) taut_graph_free(imported.items[i]);
     arena_release(&arena);
     if (reading == READ_HELP) print_help(stdout, command);
     if (reading == READ_HELP || succeeded) return STATUS_SUCCESS;

@@ -50,7 +50,7 @@ static void put_plan(struct text *text, const struct plan_view *view) {
 
 bool plan_command(const struct call *call) {
     struct arena *arena = call->arena;
-    const struct module *module = load_program(arena, call->programs.items[0]);
+    const struct module *module = load_program(call, call->programs.items[0]);
     if (!module) return false;
     struct compilation compilation = {
         .arena = arena, .settings = call->settings, .module = *module};

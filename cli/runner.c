@@ -26,7 +26,7 @@ static bool connect_port(struct runner *runner, int index) {
 static bool open_runner(struct runner *runner, bool make_up) {
     const struct call *call = runner->call;
     struct arena *arena = call->arena;
-    const struct module *module = load_program(arena, call->programs.items[0]);
+    const struct module *module = load_program(call, call->programs.items[0]);
     if (!module || !make_tensors(arena, module, &runner->tensors) ||
         !fill_tensors(call, &runner->tensors, make_up))
         return false;

@@ -64,11 +64,14 @@ static bool copy_to_port(struct error *error, struct tensors *tensors, int index
            fail(error, "%s", taut_file_error(file));
 }
 
+const taut_tensor *tensor_given_as(const taut_file *file, const char *name) {
+    return file->tensors.list.count == 1 ? taut_file_tensor(file, 0) : taut_file_find(file, name);
+}
+
 static bool take_one(struct arena *arena, struct tensors *tensors, taut_file *file,
                      const char *name) {
     const struct module *module = tensors->module;
-    const taut_tensor *tensor =
-        file->tensors.list.count == 1 ? taut_file_tensor(file, 0) : taut_file_find(file, name);
+    const taut_tensor *tensor = tensor_given_as(file, name);
     if (!tensor) return fail_no_tensor(arena->error, "the file", "tensor", &file->tensors, name);
     bool taken = false;
     for (int i = 0; i < module->ports.count; i++)
@@ -114,15 +117,22 @@ static const char *find_separator(const char *word) {
     return strchr(word, '=');
 }
 
+taut_file *open_given(struct arena *arena, const char *word, const char **name) {
+    const char *separator = find_separator(word);
+    *name = separator ? arena_format(arena, "%.*s", (int)(separator - word), word) : NULL;
+    taut_file *file = taut_file_read(separator ? separator + 1 : word);
+    if (!file) fail_out_of_memory(arena->error);
+    if (taut_file_error(file)) fail(arena->error, "%s", taut_file_error(file));
+    if (!arena_failed(arena)) return file;
+    taut_file_free(file);
+    return NULL;
+}
+
 static bool read_file(struct arena *arena, struct tensors *tensors, const char *word) {
-    const char *separator = find_separator(word), *path = separator ? separator + 1 : word;
-    const char *name = arena_format(arena, "%.*s", separator ? (int)(separator - word) : 0, word);
-    taut_file *file = name ? taut_file_read(path) : NULL;
-    if (!file) return fail_out_of_memory(arena->error);
-    if (taut_file_error(file))
-        fail(arena->error, "%s", taut_file_error(file));
-    else if (!(separator ? take_one(arena, tensors, file, name)
-                         : take_all(arena, tensors, file, path)))
+    const char *name = NULL;
+    taut_file *file = open_given(arena, word, &name);
+    if (file &&
+        !(name ? take_one(arena, tensors, file, name) : take_all(arena, tensors, file, word)))
         prefix_error(arena->error, word);
     taut_file_free(file);
     return !arena_failed(arena);

@@ -14,6 +14,11 @@ struct tensors {
 /* Zeroed, and aligned as a careful host's would be. */
 bool make_tensors(struct arena *arena, const struct module *module, struct tensors *tensors);
 
+/* The file that one --in names, or NULL on failure. `name` is NULL unless it is NAME=FILE. */
+taut_file *open_given(struct arena *arena, const char *word, const char **name);
+/* The tensor that NAME=FILE means, or NULL. */
+const taut_tensor *tensor_given_as(const taut_file *file, const char *name);
+
 /* Reads each --in in turn. An input that none supplies is random if `make_up`, or else an error. */
 bool fill_tensors(const struct call *call, struct tensors *tensors, bool make_up);
 

@@ -51,6 +51,8 @@ const struct option_row option_rows[] = {
     {"skip-derivatives", NULL, CHECK, OPTION_FLAG, FIELD(skip_derivatives),
      "leave out the finite differences"},
 
+    {"dim", "NAME=N", EVERY_COMMAND, OPTION_WORDS, FIELD(dim),
+     "the size of an .onnx model's open dimension; may be repeated"},
     {"device", "NAME", EVERY_COMMAND, OPTION_SETTING, 0, "cpu (the default) or cuda"},
     {"threads", "N", EVERY_COMMAND, OPTION_SETTING, 0, "CPU threads; by default one for each core"},
     {"budget", "BYTES", EVERY_COMMAND, OPTION_SETTING, 0,

@@ -40,5 +40,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjansson-dev, llvm-19-dev") # for linking statically
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjansson-dev, libprotobuf-c-dev, llvm-19-dev") # to link statically
 include(CPack)

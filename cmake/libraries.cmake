@@ -9,6 +9,7 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_D
 if(NOT TAUT_WITH_LLVM)
   list(FILTER compiler_sources EXCLUDE REGEX "^codegen/llvm/")
 endif()
+include(frontend/onnx/bindings.cmake)
 
 add_library(taut_headers INTERFACE)
 target_include_directories(taut_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

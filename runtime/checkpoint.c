@@ -1,6 +1,8 @@
 /* Checkpoints: a store's tensors by name, as safetensors, with nothing in them that depends on the
  * device or on how the programs were compiled. A load changes nothing until it has checked and
  * converted everything. */
+#include "runtime/checkpoint.h"
+
 #include "base/text.h"
 #include "runtime/convert.h"
 #include "runtime/file.h"
@@ -128,23 +130,26 @@ static bool load_file(taut_store *store, taut_file *file, const char *prefix, ui
     return true;
 }
 
-taut_status taut_store_load(taut_store *store, const char *path, const char *prefix,
-                            uint32_t flags) {
-    if (!begin_call(store) || !check_prefix(store, prefix)) return call_status(store);
-    struct error *error = &store->handle.error;
-    if (flags & ~(uint32_t)KNOWN_FLAGS) {
-        fail(error, "Taut %s does not know the flags %#x", taut_version(), flags);
-        return call_status(store);
-    }
-    taut_file *file = taut_file_read(path);
-    if (!file) {
-        fail_out_of_memory(error);
-    } else if (file->handle.broken) {
-        copy_error(error, &file->handle.error);
-    } else if (!load_file(store, file, prefix, flags)) {
-        copy_error(error, &file->handle.error);
-        prefix_error(error, path);
+taut_status load_and_free(taut_store *store, taut_file *file, const char *path, const char *prefix,
+                          uint32_t flags) {
+    if (begin_call(store) && check_prefix(store, prefix)) {
+        struct error *error = &store->handle.error;
+        if (flags & ~(uint32_t)KNOWN_FLAGS) {
+            fail(error, "Taut %s does not know the flags %#x", taut_version(), flags);
+        } else if (!file) {
+            fail_out_of_memory(error);
+        } else if (file->handle.broken) {
+            copy_error(error, &file->handle.error);
+        } else if (!load_file(store, file, prefix, flags)) {
+            copy_error(error, &file->handle.error);
+            prefix_error(error, path);
+        }
     }
     taut_file_free(file);
     return call_status(store);
+}
+
+taut_status taut_store_load(taut_store *store, const char *path, const char *prefix,
+                            uint32_t flags) {
+    return load_and_free(store, taut_file_read(path), path, prefix, flags);
 }

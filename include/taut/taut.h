@@ -6,6 +6,7 @@
 #include "compile.h"
 #include "file.h"
 #include "layers.h"
+#include "onnx.h"
 #include "ops.h"
 #include "optimizers.h"
 #include "runtime.h"

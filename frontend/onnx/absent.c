@@ -1,0 +1,62 @@
+/* Stands in for the importer in a build without it: there is one model, which always fails. */
+#include "frontend/onnx/program.h"
+#include "frontend/trace.h"
+#include "runtime/checkpoint.h"
+#include "runtime/file.h"
+
+static const char cause[] = "this build of Taut cannot import ONNX: it has TAUT_WITH_ONNX=OFF";
+
+struct taut_onnx {
+    char unused;
+};
+
+taut_onnx *taut_onnx_read(const char *path) {
+    static const taut_onnx model;
+    (void)path;
+    return (taut_onnx *)&model;
+}
+
+void taut_onnx_free(taut_onnx *model) {
+    (void)model;
+}
+
+const char *taut_onnx_error(const taut_onnx *model) {
+    (void)model;
+    return cause;
+}
+
+taut_val taut_onnx_inputs_at(const char *site, const taut_onnx *model, taut_graph *graph,
+                             taut_val sizes) {
+    (void)model, (void)sizes;
+    return taut_fail_at(site, graph, cause);
+}
+
+taut_val taut_onnx_tensors_at(const char *site, const taut_onnx *model, taut_graph *graph,
+                              const char *part, int32_t blank) {
+    (void)model, (void)part, (void)blank;
+    return taut_fail_at(site, graph, cause);
+}
+
+taut_val taut_onnx_apply_at(const char *site, const taut_onnx *model, taut_val weights,
+                            taut_val inputs, taut_val settings, taut_val *buffers) {
+    (void)model, (void)settings;
+    taut_val failed =
+        taut_fail_at(site, taut_graph_of(taut_graph_of(weights) ? weights : inputs), cause);
+    if (buffers) *buffers = failed;
+    return failed;
+}
+
+taut_status taut_onnx_load(const taut_onnx *model, taut_store *store, const char *prefix,
+                           uint32_t flags) {
+    (void)model;
+    taut_file *file = taut_file_new();
+    if (file) fail(&file->handle.error, "%s", cause);
+    keep_failure(file);
+    return load_and_free(store, file, NULL, prefix, flags);
+}
+
+void trace_onnx_program(const taut_onnx *model, taut_graph *graph, taut_val sizes,
+                        const struct tensor_set *given) {
+    (void)model, (void)sizes, (void)given;
+    if (graph) fail(trace_arena(graph)->error, "%s", cause);
+}

@@ -1,0 +1,142 @@
+/* Arithmetic, comparisons and casts. */
+#include "frontend/onnx/operators.h"
+
+#include <math.h>
+
+taut_val import_elementwise(struct call *call) {
+    const taut_val *in = call->inputs;
+    return taut_elementwise_at(call->site, call->detail, in[0], in[1], in[2]);
+}
+
+taut_val import_identity(struct call *call) {
+    return call->inputs[0];
+}
+
+taut_val import_variadic(struct call *call) {
+    taut_val total = call->inputs[0];
+    for (size_t i = 1; i < call->node->n_input; i++)
+        total = taut_elementwise_at(call->site, call->detail, total, call->inputs[i], NULL);
+    return total;
+}
+
+taut_val import_mean(struct call *call) {
+    return taut_div(import_variadic(call), call->node->n_input);
+}
+
+taut_val import_reciprocal(struct call *call) {
+    return taut_div(1, call->inputs[0]);
+}
+
+taut_val import_pow(struct call *call) {
+    taut_val x = call->inputs[0], y = call->inputs[1];
+    if (is_float(x)) return taut_pow(x, taut_cast(y, taut_dtype_of(x)));
+    /* A whole power must not fall just short of an integer, and be truncated to the one below. */
+    y = taut_cast(y, TAUT_F64);
+    taut_val power = taut_pow(taut_cast(x, TAUT_F64), y);
+    return taut_cast(taut_where(taut_equal(taut_floor(y), y), taut_round(power), power),
+                     taut_dtype_of(x));
+}
+
+/* As C's fmod. In f64 it is exact for f32 operands whose quotient is below 2^29. */
+static taut_val float_remainder(struct call *call, taut_val x, taut_val y) {
+    taut_val wide = taut_cast(x, TAUT_F64), divisor = taut_abs(taut_cast(y, TAUT_F64));
+    taut_val times = taut_mul(taut_sign(wide), taut_floor(taut_div(taut_abs(wide), divisor)));
+    taut_val rest = taut_cast(taut_sub(wide, taut_mul(times, divisor)), taut_dtype_of(x));
+    return taut_where(taut_equal(times, 0), x, rest);
+}
+
+taut_val import_mod(struct call *call) {
+    taut_val x = call->inputs[0], y = call->inputs[1];
+    taut_val rest = is_float(x) && is_float(y) ? float_remainder(call, x, y) : taut_rem(x, y);
+    if (int_attribute(call, "fmod", 0)) return rest;
+    taut_val against = taut_xor(taut_less(rest, 0), taut_less(y, 0));
+    return taut_where(taut_and(against, taut_not_equal(rest, 0)), taut_add(rest, y), rest);
+}
+
+taut_val import_bit_shift(struct call *call) {
+    taut_val x = call->inputs[0], count = call->inputs[1];
+    enum dtype dtype = (enum dtype)taut_dtype_of(x);
+    taut_val within =
+        taut_and(taut_greater_equal(count, 0), taut_less(count, 8 * dtype_size(dtype)));
+    if (CHOICE("direction", "LEFT", "RIGHT") == 0)
+        return taut_where(within, taut_shift_left(x, count), 0);
+    /* Inverting a negative number, before and after, makes the shift arithmetic. */
+    taut_val signs = taut_neg(taut_cast(taut_less(x, 0), dtype));
+    return taut_xor(taut_where(within, taut_shift_right(taut_xor(x, signs), count), 0), signs);
+}
+
+taut_val import_is_inf(struct call *call) {
+    taut_val x = call->inputs[0];
+    return taut_or(taut_and(taut_equal(x, INFINITY), !!int_attribute(call, "detect_positive", 1)),
+                   taut_and(taut_equal(x, -INFINITY), !!int_attribute(call, "detect_negative", 1)));
+}
+
+static taut_val clip_side(struct call *call, taut_val x, const char *op, int input,
+                          const char *attribute) {
+    taut_val bound = call->inputs[input];
+    if (ATTRIBUTE(FLOAT, attribute)) bound = taut_number(float_attribute(call, attribute, 0));
+    return bound ? taut_elementwise_at(call->site, op, x, bound, NULL) : x;
+}
+
+taut_val import_clip(struct call *call) {
+    return clip_side(call, clip_side(call, call->inputs[0], "maximum", 1, "min"), "minimum", 2,
+                     "max");
+}
+
+taut_val import_cast(struct call *call) {
+    required_int(call, "to");
+    return taut_cast(call->inputs[0], dtype_attribute(call, "to", TAUT_F32));
+}
+
+taut_val import_cast_like(struct call *call) {
+    return taut_cast(call->inputs[0], taut_dtype_of(call->inputs[1]));
+}
+
+/* Taut has no primitive for the rest. Each formula avoids cancellation near 0 and 1. */
+
+taut_val import_tan(struct call *call) {
+    return taut_div(taut_sin(call->inputs[0]), taut_cos(call->inputs[0]));
+}
+
+taut_val import_asin(struct call *call) {
+    taut_val x = call->inputs[0], cosine = taut_sqrt(taut_mul(taut_sub(1, x), taut_add(1, x)));
+    return taut_mul(2, taut_atan(taut_div(x, taut_add(1, cosine))));
+}
+
+taut_val import_acos(struct call *call) {
+    taut_val x = call->inputs[0];
+    return taut_mul(2, taut_atan(taut_sqrt(taut_div(taut_sub(1, x), taut_add(1, x)))));
+}
+
+taut_val import_sinh(struct call *call) {
+    taut_val x = call->inputs[0];
+    return taut_mul(0.5, taut_sub(taut_expm1(x), taut_expm1(taut_neg(x))));
+}
+
+taut_val import_cosh(struct call *call) {
+    taut_val x = call->inputs[0];
+    return taut_mul(0.5, taut_add(taut_exp(x), taut_exp(taut_neg(x))));
+}
+
+/* Beyond this, asinh and acosh are log(2x) even in f64, and a square might overflow. */
+static taut_val unless_large(struct call *call, taut_val x, taut_val usual) {
+    return taut_where(taut_greater(x, 1e9), taut_add(taut_log(x), M_LN2), usual);
+}
+
+taut_val import_asinh(struct call *call) {
+    taut_val x = call->inputs[0], sign = taut_where(taut_less(x, 0), -1, taut_ones_like(x));
+    taut_val size = taut_mul(sign, x), square = taut_square(x);
+    taut_val excess = taut_div(square, taut_add(1, taut_sqrt(taut_add(1, square))));
+    return taut_mul(sign, unless_large(call, size, taut_log1p(taut_add(size, excess))));
+}
+
+taut_val import_acosh(struct call *call) {
+    taut_val x = call->inputs[0], above = taut_sub(x, 1);
+    taut_val root = taut_mul(taut_sqrt(above), taut_sqrt(taut_add(x, 1)));
+    return unless_large(call, x, taut_log1p(taut_add(above, root)));
+}
+
+taut_val import_atanh(struct call *call) {
+    taut_val x = call->inputs[0];
+    return taut_mul(0.5, taut_sub(taut_log1p(x), taut_log1p(taut_neg(x))));
+}

@@ -1,0 +1,71 @@
+/* Traces the nodes of a graph in order, each in a scope that bears its name. */
+#include "frontend/onnx/call.h"
+
+#include "frontend/onnx/operators.h"
+
+static taut_val find_value(const struct values *values, const char *name) {
+    taut_val value = table_find_name(&values->named, name);
+    return value || !values->outer ? value : find_value(values->outer, name);
+}
+
+void bind_value(struct call *call, struct values *values, const char *name, taut_val value) {
+    table_add_name(&call->import->arena, &values->named, name, value);
+}
+
+/* A block sees a constant from outside it as a parameter, so one that is needed is made anew. */
+static taut_val read_value(struct call *call, const struct values *values, const char *name) {
+    taut_val value = find_value(values, name);
+    if (!table_find_name(&call->import->model->needed, name) || taut_rank(value) < 0) return value;
+    const void *elements = elements_if_known(call, value);
+    struct type type = type_of_tensor(call, value);
+    return elements ? constant_tensor(call, &type, elements) : value;
+}
+
+static void import_node(struct call *call, struct values *values) {
+    const Onnx__NodeProto *node = call->node;
+    const struct operator_row *row = find_operator(node->op_type);
+    struct arena *arena = &call->import->arena;
+    taut_val *inputs = ARENA_ARRAY(arena, taut_val, MAX(node->n_input, MOST_INPUTS));
+    call->outputs = ARENA_ARRAY(arena, taut_val, MAX(node->n_output, MOST_OUTPUTS));
+    for (size_t i = 0; i < node->n_input && !has_failed(call); i++) {
+        if (!*node->input[i]) continue;
+        inputs[i] = read_value(call, values, node->input[i]);
+        bool is_sequence = taut_rank(inputs[i]) < 0;
+        if (is_sequence != (input_kind(row, i) == INPUT_SEQUENCE))
+            refuse_call(call, "\"%s\" is %s", node->input[i],
+                        is_sequence ? "a sequence, not a tensor" : "a tensor, not a sequence");
+    }
+    if (has_failed(call)) return;
+
+    call->inputs = inputs;
+    call->values = values;
+    call->detail = row->detail;
+    taut_val first = row->import(call);
+    call->outputs[0] = first;
+    for (size_t i = 0; i < node->n_output && !has_failed(call); i++) {
+        if (!*node->output[i]) continue;
+        if (!call->outputs[i]) refuse_call(call, "its output %zu is not supported", i + 1);
+        bind_value(call, values, node->output[i], call->outputs[i]);
+    }
+}
+
+taut_val *import_graph(struct call *call, const Onnx__GraphProto *graph, struct values *values) {
+    struct import *import = call->import;
+    for (size_t i = 0; i < graph->n_initializer && !has_failed(call); i++) {
+        const Onnx__TensorProto *tensor = graph->initializer[i];
+        if (!table_find_name(&values->named, tensor->name))
+            bind_value(call, values, tensor->name, stored_tensor(call, tensor));
+    }
+    for (size_t i = 0; i < graph->n_node && !has_failed(call); i++) {
+        struct call inner = {.site = call->site, .import = import, .node = graph->node[i]};
+        if (import->sites_are_nodes && !values->outer)
+            inner.site = arena_format(&import->arena, "%s:%zu", import->model->path, i + 1);
+        taut_scope_begin(import->graph, node_label(inner.node, i).text);
+        import_node(&inner, values);
+        taut_scope_end(import->graph);
+    }
+    taut_val *outputs = ARENA_ARRAY(&import->arena, taut_val, graph->n_output);
+    for (size_t i = 0; i < graph->n_output && !has_failed(call); i++)
+        outputs[i] = find_value(values, graph->output[i]->name);
+    return has_failed(call) ? NULL : outputs;
+}

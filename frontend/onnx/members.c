@@ -1,0 +1,152 @@
+/* What a model shows its user: inputs, outputs, weights and buffers, each with a path. ONNX itself
+ * does not say which stored tensors are to be trained, so that is worked out here. */
+#include "frontend/onnx/model.h"
+
+#include "frontend/onnx/operators.h"
+#include "frontend/onnx/wire.h"
+
+#include <string.h>
+
+/* Where PyTorch's exporter says what an initializer was: in metadata_props of its value_info. */
+enum { METADATA_FIELD = 4 };
+#define KIND_KEY "pkg.torch.export.graph_signature.InputSpec.kind"
+
+enum { FIRST_STATISTIC = 3 }; /* among the inputs of BatchNormalization */
+
+static bool has_name(const struct table *names, const char *name) {
+    return table_find_name(names, name) != NULL;
+}
+
+static void add_name(struct arena *arena, struct table *names, const char *name) {
+    if (*name && !has_name(names, name)) table_add_name(arena, names, name, name);
+}
+
+/* Walks back from each input that an operator must know, such as a shape. */
+static void find_needed(taut_onnx *model, const Onnx__GraphProto *graph, bool outputs_needed) {
+    struct arena *arena = &model->handle.arena;
+    for (size_t i = 0; outputs_needed && i < graph->n_output; i++)
+        add_name(arena, &model->needed, graph->output[i]->name);
+    for (size_t at = graph->n_node; at-- > 0;) {
+        const Onnx__NodeProto *node = graph->node[at];
+        const struct operator_row *row = find_operator(node->op_type);
+        bool needed = false;
+        for (size_t i = 0; i < node->n_output; i++)
+            needed |= has_name(&model->needed, node->output[i]);
+        for (size_t i = 0; i < node->n_attribute; i++)
+            if (node->attribute[i]->g) find_needed(model, node->attribute[i]->g, needed);
+        for (size_t i = 0; i < node->n_input; i++)
+            if (input_kind(row, i) == INPUT_KNOWN || (needed && input_kind(row, i) != INPUT_TYPE))
+                add_name(arena, &model->needed, node->input[i]);
+    }
+}
+
+/* For each name that it is known of, "PARAMETER" or something else. */
+static struct table find_kinds(struct arena *arena, const Onnx__GraphProto *graph,
+                               const struct table *stored) {
+    struct table kinds = {0};
+    for (size_t at = 0; at < graph->n_node; at++) {
+        const Onnx__NodeProto *node = graph->node[at];
+        if (strcmp(node->op_type, "BatchNormalization") != 0) continue;
+        for (size_t i = FIRST_STATISTIC; i < node->n_input; i++)
+            if (!has_name(&kinds, node->input[i]))
+                table_add_name(arena, &kinds, node->input[i], "BUFFER");
+    }
+    for (size_t at = 0; at < graph->n_value_info + graph->n_input; at++) {
+        const Onnx__ValueInfoProto *info =
+            at < graph->n_input ? graph->input[at] : graph->value_info[at - graph->n_input];
+        if (!has_name(stored, or_empty(info->name))) continue;
+        message_list entries = messages_in_field(arena, &info->base, METADATA_FIELD,
+                                                 &onnx__string_string_entry_proto__descriptor);
+        for (int i = 0; i < entries.count; i++) {
+            const Onnx__StringStringEntryProto *entry = entries.items[i];
+            if (strcmp(or_empty(entry->key), KIND_KEY) == 0 && !has_name(&kinds, info->name))
+                table_add_name(arena, &kinds, info->name, or_empty(entry->value));
+        }
+    }
+    return kinds;
+}
+
+/* An optimiser leaves the numbers of a formula among the initializers, under names like val_7. */
+static bool is_buffer(const Onnx__TensorProto *tensor, const char *kind) {
+    if (kind) return strcmp(kind, "PARAMETER") != 0;
+    struct type type = stored_type(tensor);
+    return type_elements(&type) == 1 && (strncmp(tensor->name, "val_", strlen("val_")) == 0 ||
+                                         strncmp(tensor->name, "onnx::", strlen("onnx::")) == 0);
+}
+
+static bool add_port(struct arena *arena, member_list *ports, const Onnx__ValueInfoProto *info) {
+    const Onnx__TypeProto *type = info->type;
+    if (!type || type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return fail(arena->error,
+                    "\"%s\" is not declared as a tensor, and Taut supports no other "
+                    "inputs and outputs",
+                    info->name);
+    const Onnx__TypeProto__Tensor *declared = type->tensor_type;
+    if (dtype_from_onnx(declared->elem_type) < 0)
+        return fail(arena->error, "the elements of \"%s\" are %s, which Taut does not support",
+                    info->name, onnx_type_name(declared->elem_type));
+    if (declared->shape && declared->shape->n_dim > MAX_RANK)
+        return fail(arena->error, "\"%s\" has %zu axes, and the limit is %d", info->name,
+                    declared->shape->n_dim, MAX_RANK);
+    return LIST_PUSH(arena, ports, (struct member){.name = info->name, .declared = declared});
+}
+
+/* A path has no empty part, and does not lie under another, as "input.1" does under "input". */
+static bool is_fit_path(char *path, const struct table *names) {
+    bool fit = *path != '.';
+    for (char *dot = strchr(path, '.'); fit && dot; dot = strchr(dot + 1, '.')) {
+        *dot = '\0';
+        fit = dot[1] && dot[1] != '.' && !has_name(names, path);
+        *dot = '.';
+    }
+    return fit;
+}
+
+/* Where a name cannot be a path, its dots become underscores. */
+static bool choose_paths(struct arena *arena, member_list *members) {
+    struct table names = {0}, taken = {0};
+    for (int i = 0; i < members->count; i++) {
+        const char *name = members->items[i].name;
+        if (has_name(&names, name)) return fail(arena->error, "\"%s\" is listed twice", name);
+        add_name(arena, &names, name);
+        char *first_part = arena_format(arena, "%.*s", (int)strcspn(name, "."), name);
+        if (first_part) add_name(arena, &taken, first_part);
+    }
+    for (int i = 0; i < members->count && !arena_failed(arena); i++) {
+        char *path = arena_string(arena, members->items[i].name);
+        if (path && !is_fit_path(path, &names)) {
+            for (char *dot = strchr(path, '.'); dot; dot = strchr(dot, '.')) *dot = '_';
+            while (path && has_name(&taken, path)) path = arena_format(arena, "%s_", path);
+            if (path) add_name(arena, &taken, path);
+        }
+        members->items[i].path = path;
+    }
+    return !arena_failed(arena);
+}
+
+bool list_members(taut_onnx *model) {
+    struct arena *arena = &model->handle.arena;
+    const Onnx__GraphProto *graph = model->graph;
+    struct table stored = {0};
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        add_name(arena, &stored, graph->initializer[i]->name);
+    find_needed(model, graph, false);
+
+    struct table kinds = find_kinds(arena, graph, &stored);
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const Onnx__TensorProto *tensor = graph->initializer[i];
+        if (!dtype_is_float(stored_type(tensor).dtype) || has_name(&model->needed, tensor->name))
+            continue;
+        struct member member = {.name = tensor->name, .stored = tensor};
+        member.is_buffer = is_buffer(tensor, table_find_name(&kinds, tensor->name));
+        if (!LIST_PUSH(arena, &model->tensors, member)) return false;
+    }
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!has_name(&stored, graph->input[i]->name) &&
+            !add_port(arena, &model->inputs, graph->input[i]))
+            return false;
+    for (size_t i = 0; i < graph->n_output; i++)
+        if (!add_port(arena, &model->outputs, graph->output[i])) return false;
+    return choose_paths(arena, &model->inputs) && choose_paths(arena, &model->outputs) &&
+           choose_paths(arena, &model->tensors);
+}

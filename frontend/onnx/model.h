@@ -1,0 +1,53 @@
+/* A model in memory. Once it has been read, every tensor in it is settled, every node fits a row of
+ * the operator table, and every name is defined once, before it is used. It never changes again. */
+#ifndef TAUT_FRONTEND_ONNX_MODEL_H
+#define TAUT_FRONTEND_ONNX_MODEL_H
+
+#include "base/table.h"
+#include "frontend/onnx/tensor.h"
+#include "runtime/handle.h"
+
+#include <taut/onnx.h>
+
+enum { LATEST_OPSET = 29 };
+
+/* An input, an output or a stored tensor of the main graph. */
+struct member {
+    const char *name;
+    const char *path;                        /* the name, changed if a tree cannot hold it */
+    const Onnx__TypeProto__Tensor *declared; /* for an input or an output */
+    const Onnx__TensorProto *stored;         /* for the rest */
+    bool is_buffer;
+};
+
+typedef LIST(struct member) member_list;
+
+struct taut_onnx {
+    struct handle handle;
+    const char *path;
+    const Onnx__GraphProto *graph;
+    int opset;
+    member_list inputs, outputs;
+    member_list tensors; /* weights and buffers; any other initializer is a constant */
+    struct table needed; /* the names whose elements must be known at import */
+};
+
+/* A model from the bytes of the file at `path`. */
+taut_onnx *parse_model(const char *path, const void *bytes, size_t length);
+
+/* Settles the tensors of the model's graphs, and checks their nodes and names (check.c). */
+bool check_model(taut_onnx *model, const char *folder);
+
+/* Fills in the model's members, and the names that are needed (members.c). */
+bool list_members(taut_onnx *model);
+
+/* Such as "conv1 (Conv)", or "node 12 (Conv)" if it has no name. */
+struct node_label {
+    char text[256];
+};
+struct node_label node_label(const Onnx__NodeProto *node, size_t index);
+
+/* Whether this names the domain of ONNX's own operators. */
+bool is_standard_domain(const char *domain);
+
+#endif

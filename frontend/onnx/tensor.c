@@ -1,0 +1,164 @@
+/* Checks stored tensors and reads their elements. No file outside the model's folder is opened. */
+#include "frontend/onnx/tensor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* By ONNX's number for the type. */
+static const struct {
+    const char *name;
+    int dtype;
+} onnx_types[] = {
+    {"undefined", -1}, {"float", DTYPE_F32},  {"uint8", DTYPE_U8},  {"int8", -1},
+    {"uint16", -1},    {"int16", -1},         {"int32", DTYPE_I32}, {"int64", DTYPE_I64},
+    {"string", -1},    {"bool", DTYPE_BOOL},  {"float16", -1},      {"double", DTYPE_F64},
+    {"uint32", -1},    {"uint64", DTYPE_U64}, {"complex64", -1},    {"complex128", -1},
+    {"bfloat16", -1},
+};
+
+static bool is_listed(int64_t element_type) {
+    return element_type >= 0 && element_type < COUNT_OF(onnx_types);
+}
+
+int dtype_from_onnx(int64_t element_type) {
+    return is_listed(element_type) ? onnx_types[element_type].dtype : -1;
+}
+
+const char *onnx_type_name(int64_t element_type) {
+    return is_listed(element_type) ? onnx_types[element_type].name : "a narrow or unknown type";
+}
+
+struct type stored_type(const Onnx__TensorProto *tensor) {
+    struct type type = {(enum dtype)dtype_from_onnx(tensor->data_type), (int)tensor->n_dims, {0}};
+    for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = tensor->dims[axis];
+    return type;
+}
+
+static const char *external_entry(const Onnx__TensorProto *tensor, const char *key) {
+    for (size_t i = 0; i < tensor->n_external_data; i++)
+        if (strcmp(or_empty(tensor->external_data[i]->key), key) == 0)
+            return or_empty(tensor->external_data[i]->value);
+    return NULL;
+}
+
+/* Negative if it is not a number. */
+static int64_t external_number(const Onnx__TensorProto *tensor, const char *key, int64_t fallback) {
+    const char *digits = external_entry(tensor, key);
+    if (!digits) return fallback;
+    char *end = NULL;
+    long long number = strtoll(digits, &end, 10);
+    return end == digits || *end ? -1 : number;
+}
+
+/* -1 on failure. Links are followed first, so that none can lead out of the folder. */
+static int open_in_folder(struct arena *arena, const char *folder, const char *location) {
+    char real[PATH_MAX];
+    const char *joined = arena_format(arena, "%s/%s", folder, location);
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    bool found = joined && *location != '/' && realpath(joined, real);
+    if (*location == '/' ||
+        (found && (strncmp(real, folder, length) != 0 || real[length] != '/'))) {
+        fail(arena->error, "it is kept in \"%s\", which is not in the model's folder", location);
+        return -1;
+    }
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    int file = found ? open(real, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
+    if (file < 0)
+        fail(arena->error, "it is kept in \"%s\", which cannot be read: %s", location,
+             strerror(errno));
+    return file;
+}
+
+static uint8_t *read_range(struct arena *arena, int file, const char *location, int64_t offset,
+                           int64_t bytes) {
+    struct stat status;
+    if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode))
+        fail(arena->error, "it is kept in \"%s\", which is not a plain file", location);
+    else if (offset > status.st_size || bytes > status.st_size - offset)
+        fail(arena->error,
+             "\"%s\" is cut off: it has %" PRId64 " bytes, and the tensor takes %" PRId64
+             " from byte %" PRId64,
+             location, (int64_t)status.st_size, bytes, offset);
+    uint8_t *data = arena_failed(arena) ? NULL : arena_allocate(arena, bytes, 1);
+    for (int64_t done = 0; data && done < bytes;) {
+        ssize_t got = pread(file, data + done, bytes - done, offset + done);
+        if (got < 0 && errno == EINTR) continue;
+        if (got <= 0) {
+            fail(arena->error, "cannot read \"%s\": %s", location,
+                 got ? strerror(errno) : "it has shrunk");
+            return NULL;
+        }
+        done += got;
+    }
+    return data;
+}
+
+static bool read_external(struct arena *arena, Onnx__TensorProto *tensor, const struct type *type,
+                          const char *folder) {
+    const char *location = or_empty(external_entry(tensor, "location"));
+    int64_t offset = external_number(tensor, "offset", 0), bytes = type_bytes(type);
+    if (!*location || offset < 0)
+        return fail(arena->error, "it is kept in another file, but has no valid place there");
+    if (external_number(tensor, "length", bytes) != bytes)
+        return fail(arena->error, "%s takes %" PRId64 " bytes, but its length is given as \"%s\"",
+                    type_name(type).text, bytes, external_entry(tensor, "length"));
+    int file = open_in_folder(arena, folder, location);
+    if (file < 0) return false;
+    tensor->raw_data =
+        (ProtobufCBinaryData){bytes, read_range(arena, file, location, offset, bytes)};
+    close(file);
+    return tensor->raw_data.data != NULL;
+}
+
+/* Each type has a list of its own, except that bytes and bools are listed as i32. */
+static bool read_listed(struct arena *arena, Onnx__TensorProto *tensor, const struct type *type) {
+    const struct {
+        size_t count;
+        void *items;
+    } lists[DTYPE_COUNT] = {
+        [DTYPE_F32] = {tensor->n_float_data, tensor->float_data},
+        [DTYPE_F64] = {tensor->n_double_data, tensor->double_data},
+        [DTYPE_I32] = {tensor->n_int32_data, tensor->int32_data},
+        [DTYPE_I64] = {tensor->n_int64_data, tensor->int64_data},
+        [DTYPE_BOOL] = {tensor->n_int32_data, tensor->int32_data},
+        [DTYPE_U8] = {tensor->n_int32_data, tensor->int32_data},
+        [DTYPE_U64] = {tensor->n_uint64_data, tensor->uint64_data},
+    };
+    size_t count = lists[type->dtype].count;
+    if ((int64_t)count != type_elements(type))
+        return fail(arena->error, "%s has %" PRId64 " elements, but %zu are stored",
+                    type_name(type).text, type_elements(type), count);
+    uint8_t *bytes = lists[type->dtype].items;
+    for (size_t i = 0; dtype_size(type->dtype) == 1 && i < count; i++) {
+        int32_t value = tensor->int32_data[i];
+        if (value < 0 || value > UINT8_MAX)
+            return fail(arena->error, "element %zu does not fit %s", i, dtype_name(type->dtype));
+        bytes[i] = (uint8_t)value;
+    }
+    tensor->raw_data = (ProtobufCBinaryData){type_bytes(type), bytes};
+    return true;
+}
+
+bool settle_tensor(struct arena *arena, Onnx__TensorProto *tensor, const char *folder) {
+    if (dtype_from_onnx(tensor->data_type) < 0)
+        return fail(arena->error, "its elements are %s, which Taut does not support",
+                    onnx_type_name(tensor->data_type));
+    if (tensor->n_dims > MAX_RANK)
+        return fail(arena->error, "it has %zu axes, and the limit is %d", tensor->n_dims, MAX_RANK);
+    struct type type = stored_type(tensor);
+    if (!type_is_valid(&type))
+        return fail(arena->error, "%s has a negative size, or more than 2^44 elements",
+                    type_name(&type).text);
+    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
+        return read_external(arena, tensor, &type, folder);
+    if (!tensor->has_raw_data) return read_listed(arena, tensor, &type);
+    return (int64_t)tensor->raw_data.len == type_bytes(&type) ||
+           fail(arena->error, "%s takes %" PRId64 " bytes, but %zu are stored",
+                type_name(&type).text, type_bytes(&type), tensor->raw_data.len);
+}

@@ -1,0 +1,26 @@
+/* The tensors of an ONNX file, whose elements may be kept in any of several ways. */
+#ifndef TAUT_FRONTEND_ONNX_TENSOR_H
+#define TAUT_FRONTEND_ONNX_TENSOR_H
+
+#include "base/arena.h"
+#include "base/type.h"
+
+#include <onnx.pb-c.h>
+
+/* A string that a file leaves out is NULL. */
+static inline const char *or_empty(const char *string) {
+    return string ? string : "";
+}
+
+/* Our element type for one of ONNX's, or -1; and ONNX's name for it. */
+int dtype_from_onnx(int64_t element_type);
+const char *onnx_type_name(int64_t element_type);
+
+/* Checks a tensor, and brings its elements into `raw_data`, row-major and aligned. They may come
+ * from a file under `folder`, which is a real path. */
+bool settle_tensor(struct arena *arena, Onnx__TensorProto *tensor, const char *folder);
+
+/* Of a tensor that has been settled. */
+struct type stored_type(const Onnx__TensorProto *tensor);
+
+#endif

@@ -1,0 +1,56 @@
+/* Models from ONNX files. A model is a function of a tree of weights and of its inputs, which can
+ * be applied any number of times, in any graph, and inside any block. The name of each tensor in
+ * the file is its path in a tree. A graph keeps nothing of a model, which may be freed once it has
+ * been traced. Threads may trace one model at once. */
+#ifndef TAUT_ONNX_H
+#define TAUT_ONNX_H
+
+#include "trace.h"
+
+typedef struct taut_onnx taut_onnx;
+
+/* Reads and checks a model, with any weights that it keeps in other files of its folder. NULL only
+ * if memory ran out: after any other failure, every call on the model fails with that cause. */
+TAUT_API taut_onnx *taut_onnx_read(const char *path);
+TAUT_API void taut_onnx_free(taut_onnx *model);
+/* Why the model could not be read, or NULL. */
+TAUT_API const char *taut_onnx_error(const taut_onnx *model);
+
+/* A tree with a taut_input for each input of the model. `sizes` is NULL, or a tree of numbers for
+ * the dimensions that the file leaves open: taut_settings(graph, "batch", 32). */
+TAUT_API taut_val taut_onnx_inputs_at(const char *site, const taut_onnx *model, taut_graph *graph,
+                                      taut_val sizes);
+#define taut_onnx_inputs(model, graph, sizes) taut_onnx_inputs_at(TAUT_HERE, model, graph, sizes)
+
+/* A tree of the floats that the file stores. `part` is "weights", for those that are trained, or
+ * "buffers", for the rest, such as running statistics. If `blank`, they are all zeros, to be filled
+ * by taut_onnx_load: that keeps a large model's weights out of the compiled program. */
+TAUT_API taut_val taut_onnx_tensors_at(const char *site, const taut_onnx *model, taut_graph *graph,
+                                       const char *part, int32_t blank);
+#define taut_onnx_weights(model, graph) taut_onnx_tensors_at(TAUT_HERE, model, graph, "weights", 0)
+#define taut_onnx_buffers(model, graph) taut_onnx_tensors_at(TAUT_HERE, model, graph, "buffers", 0)
+#define taut_onnx_blank_weights(model, graph)                                                      \
+    taut_onnx_tensors_at(TAUT_HERE, model, graph, "weights", 1)
+
+/* As taut_store_load, from the model's weights and buffers. The store need not have them all.
+ * After a failure, taut_store_error gives the cause. */
+TAUT_API taut_status taut_onnx_load(const taut_onnx *model, taut_store *store, const char *prefix,
+                                    uint32_t flags);
+
+/* `weights` has every weight, and any of the buffers; the others keep their stored values. `inputs`
+ * and the result are trees, or a tensor where the model has only one. Open dimensions are taken
+ * from the inputs. `settings` is NULL, or a tree with any of:
+ *
+ *   batch_statistics  1: batch norm uses the batch's own statistics; 0: the running ones.
+ *                     By default, whichever it was exported with
+ *   key               the key for dropout, in a model that was exported in training mode
+ *
+ * Unless `buffers` is NULL, it gets every buffer as it is after this batch, for taut_assign. */
+TAUT_API taut_val taut_onnx_apply_at(const char *site, const taut_onnx *model, taut_val weights,
+                                     taut_val inputs, taut_val settings, taut_val *buffers);
+#define taut_onnx_apply(model, weights, inputs)                                                    \
+    taut_onnx_apply_at(TAUT_HERE, model, weights, inputs, NULL, NULL)
+#define taut_onnx_apply_with(model, weights, inputs, settings, buffers)                            \
+    taut_onnx_apply_at(TAUT_HERE, model, weights, inputs, settings, buffers)
+
+#endif
