@@ -144,7 +144,7 @@ static const char *symbol_end(struct lexer *lexer, const char *at) {
     if (starts_with(lexer, at, "->")) return at + 2;
     if (is_among(*at, "([")) lexer->brackets++;
     if (is_among(*at, ")]") && lexer->brackets > 0) lexer->brackets--;
-    if (is_among(*at, "()[]{},:=*+-<@'")) return at + 1;
+    if (is_among(*at, "()[]{},:=*/+-<@'")) return at + 1;
     uint32_t code = 0;
     if (decode_character(at, lexer->end, &code))
         fail_at_token(lexer, lexer->token, "the character U+%04X has no meaning here", code);

@@ -8,6 +8,7 @@
 static void take_separator(struct parser *parser, struct call_draft *call) {
     struct lexer *lexer = &parser->lexer;
     if (call->separated || token_is(lexer->token, ")")) return;
+    refuse_operator(lexer);
     if (!take_if(lexer, ",")) fail_expecting(lexer, "',' or ')'");
     call->separated = true;
 }
@@ -23,8 +24,8 @@ bool take_positional(struct parser *parser, struct call_draft *call) {
 bool take_key(struct parser *parser, struct call_draft *call, struct token *key) {
     struct lexer *lexer = &parser->lexer;
     if (take_positional(parser, call))
-        return fail_at_token(lexer, lexer->token, "%s takes no further argument without a key",
-                             op_table[call->node.op].name);
+        return fail_at_token(lexer, lexer->token, "%s takes no further argument without a key%s",
+                             op_table[call->node.op].name, list_keys(lexer->arena, call->node.op));
     if (take_if(lexer, ")")) return false;
     if (lexer->token.kind != TOKEN_WORD) return fail_expecting(lexer, "a key");
     *key = take_token(lexer);
@@ -107,7 +108,8 @@ void parse_attribute(struct parser *parser, struct call_draft *call, struct toke
     else if (token_is(key, "generation"))
         attributes->generation = (int)take_integer(lexer, INT_MIN, INT_MAX);
     else
-        fail_at_token(lexer, key, "%s has no such key", op_table[call->node.op].name);
+        fail_at_token(lexer, key, "%s has no such key%s", op_table[call->node.op].name,
+                      list_keys(lexer->arena, call->node.op));
 }
 
 void push_operand(struct parser *parser, struct call_draft *call, ir_value value) {

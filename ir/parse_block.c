@@ -70,6 +70,10 @@ static void parse_header(struct parser *parser, struct call_draft *call, struct 
         fail_at_token(&parser->lexer, call->op, "with nothing to slice, this needs length=...");
 }
 
+static void skip_breaks(struct lexer *lexer) {
+    while (lexer->token.kind == TOKEN_BREAK) take_token(lexer);
+}
+
 static void parse_statements(struct parser *parser) {
     struct lexer *lexer = &parser->lexer;
     while (begin_statement(parser)) {
@@ -80,7 +84,7 @@ static void parse_statements(struct parser *parser) {
         for (bool more = at_name(parser) || at_number(lexer); more; more = take_if(lexer, ","))
             graph_return(parser->scope->graph, parse_value(parser, NULL, NULL));
         end_statement(parser);
-        while (lexer->token.kind == TOKEN_BREAK) take_token(lexer);
+        skip_breaks(lexer);
         return;
     }
     fail_expecting(lexer, "'yield'");
@@ -107,6 +111,7 @@ static struct graph *parse_body(struct parser *parser, struct header *header) {
     /* Lines end statements inside the braces, even where the block is an argument. */
     int brackets = lexer->brackets;
     lexer->brackets = 0;
+    skip_breaks(lexer);
     take_expected(lexer, "{");
     parse_origin(parser);
     parse_statements(parser);
@@ -126,6 +131,7 @@ ir_value parse_block(struct parser *parser, struct call_draft *call) {
     if (!body) return &poison_node;
     call->node.attributes.body = body;
     if (call->node.op == OP_COND) {
+        skip_breaks(&parser->lexer);
         take_expected(&parser->lexer, "else");
         int known = header.captured.captures.count;
         call->node.attributes.otherwise = parse_body(parser, &header);

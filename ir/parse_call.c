@@ -279,7 +279,7 @@ static ir_value parse_call(struct parser *parser, const struct type *expected, c
         .op = take_token(lexer), .expected = expected, .node = {.name = name}, .separated = true};
     int op = 0;
     while (op < OP_COUNT && !token_is(call.op, op_table[op].name)) op++;
-    if (op == OP_COUNT || op == OP_PARAMETER) fail_at_token(lexer, call.op, "there is no such op");
+    if (op == OP_COUNT || op == OP_PARAMETER) fail_unknown_op(lexer, call.op);
     if (parser->depth == MAX_CALL_DEPTH)
         fail_at_token(lexer, call.op, "calls nest more than %d deep", MAX_CALL_DEPTH);
     take_expected(lexer, "(");
@@ -299,6 +299,8 @@ ir_value parse_expression(struct parser *parser, const struct type *expected, co
     if (at_name(parser)) return look_up(parser, take_name(parser));
 
     if (!at_number(lexer) && !token_is(first, "[")) fail_expecting(lexer, "a value");
+    if (token_is(first, "-") && token_after_next(lexer).kind != TOKEN_NUMBER)
+        fail_at_token(lexer, first, "there are no operators: write neg(a)");
     if (!expected) {
         fail_untyped(lexer, first);
         return &poison_node;

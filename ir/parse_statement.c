@@ -54,6 +54,7 @@ void parse_origin(struct parser *parser) {
 
 void end_statement(struct parser *parser) {
     struct lexer *lexer = &parser->lexer;
+    refuse_operator(lexer);
     parse_origin(parser);
     if (lexer->token.kind != TOKEN_BREAK && !token_is(lexer->token, "}"))
         fail_expecting(lexer, "the end of the statement");
@@ -124,6 +125,8 @@ void parse_definition(struct parser *parser) {
     if (take_if(lexer, "*")) {
         define_tuple(parser);
     } else {
+        if (token_is(lexer->token, "/"))
+            fail_at_token(lexer, lexer->token, "a comment starts with #");
         if (!at_name(parser)) fail_expecting(lexer, "a statement");
         struct defined defined = take_defined(parser);
         if (token_is(lexer->token, ",")) {

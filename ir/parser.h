@@ -87,6 +87,13 @@ ir_value finish_call(struct parser *parser, struct call_draft *call);
 ir_value parse_contraction(struct parser *parser, struct call_draft *call);
 ir_value parse_block(struct parser *parser, struct call_draft *call);
 
+/* parse_hint.c */
+void fail_unknown_op(struct lexer *lexer, struct token op);
+/* Fails if the next token is an infix operator. */
+void refuse_operator(struct lexer *lexer);
+/* "; it takes axes=[...]", or "" for an op with no keys of its own. */
+const char *list_keys(struct arena *arena, enum op op);
+
 /* parse_statement.c */
 /* Skips empty lines and directives, and starts an origin. False at "}" or the end of the text. */
 bool begin_statement(struct parser *parser);

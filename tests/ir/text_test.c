@@ -238,7 +238,13 @@ static const struct {
     {"y: f32[99999999,99999999] = 0", 7, "at most"},
     {"y: f32[1,1,1,1,1,1,1,1,1,1,1] = 0", 28, "at most 10 axes"},
     {"y = sum(x, axes=[2])", 18, "from -2 to 1"},
-    {"y = sum(x, axis=0)", 12, "no such key"},
+    {"y = sum(x, axis=0)", 12, "no such key; it takes axes=[...]"},
+    {"y = grad(sum(x), x)", 18, "without a key; it takes wrt=[...]"},
+    {"y = matmul(x, x)", 5, "no such op: write contract("},
+    {"y = x + x", 7, "no operators: write add(a, b)"},
+    {"y = tanh(x / 2)", 12, "no operators: write div(a, b)"},
+    {"y = -x", 5, "no operators: write neg(a)"},
+    {"// y = x", 1, "a comment starts with #"},
     {"y = sum(x, axes=[0], axes=[1])", 22, "twice"},
     {"y = slice(x, [:, 2:4])", 20, "from 2 to 3"},
     {"y = contract(x[a,b] * x[b,c] -> [a,c])", 5, "b runs over an axis of 3 and one of 2"},
@@ -265,6 +271,14 @@ static const struct {
     {"message 2 \"a\"", 9, "this one is 1"},
     {"end taut; y = x", 11, "nothing after"},
 };
+
+START_TEST(braces_and_else_may_start_a_line) {
+    struct module module = module_from_text(
+        "input p: bool; input x: f32\noutput y = cond(p)\n{ yield x }\nelse\n{ yield neg(x) }");
+    assert_module_is(&module, "input p: bool; input x: f32\n"
+                              "output y = cond(p) { yield x } else { yield neg(x) }");
+}
+END_TEST
 
 START_TEST(errors_name_the_cause_and_the_place) {
     const char *text =
@@ -365,6 +379,7 @@ START_TEST(names_stay_text_in_dot) {
 }
 
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, braces_and_else_may_start_a_line);
     tcase_add_test(tests, every_form_round_trips);
     tcase_add_test(tests, a_program_prints_as_documented);
     tcase_add_loop_test(tests, any_name_round_trips, 0, COUNT_OF(hard_names));
