@@ -18,13 +18,13 @@ bool widen_shape(struct type *shape, const struct type *other) {
 
 ir_value broadcast_node(taut_graph *graph, ir_value x, const struct type *shape) {
     struct type widened = *shape;
-    if (!widen_shape(&widened, &x->type) || !shape_equal(&widened, shape)) {
+    int leading = shape->rank - x->type.rank;
+    if (leading < 0 || !widen_shape(&widened, &x->type) || !shape_equal(&widened, shape)) {
         struct type wanted = type_as(shape, x->type.dtype);
         reject(graph, "%s does not broadcast to %s", type_name(&x->type).text,
                type_name(&wanted).text);
         return &poison_node;
     }
-    int leading = shape->rank - x->type.rank;
     axis_set stretched = 0;
     for (int axis = 0; axis < x->type.rank; axis++)
         if (x->type.dims[axis] != shape->dims[leading + axis]) stretched |= 1U << axis;

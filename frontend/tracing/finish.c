@@ -116,7 +116,7 @@ static const struct graph *make_step(taut_graph *graph, struct module *module,
     }
     copy_trace(graph, copy, results, source_of);
 
-    for (int i = 0; i < module->ports.count && is_sound(graph); i++) {
+    for (int i = 0; i < module->ports.count && results.count && is_sound(graph); i++) {
         const struct port *port = &module->ports.items[i];
         if (port->result == NO_POSITION) continue;
         int id = results.items[port->result]->id;

@@ -24,19 +24,19 @@ static const char *claim_name(taut_graph *graph, enum role role, const char *nam
 }
 
 /* State if it has an initial value, and otherwise an input. */
-static taut_val add_source(taut_graph *graph, const char *name, const char *path,
-                           const struct type *type, ir_value initial) {
+static taut_val add_source(taut_graph *graph, const char *name, const char *path, struct type type,
+                           ir_value initial) {
     enum role role = initial ? ROLE_STATE : ROLE_INPUT;
     struct source *source = ARENA_NEW(&graph->arena, struct source);
     if (!source || !LIST_PUSH(&graph->arena, &graph->sources, source)) return poison(graph);
     source->port = (struct port){.name = claim_name(graph, role, name, path),
                                  .role = role,
-                                 .type = *type,
+                                 .type = type,
                                  .result = NO_POSITION,
                                  .origin = graph->origin};
     source->initial = initial;
     graph->root.body->origin = graph->origin;
-    source->parameter = graph_parameter(graph->root.body, type);
+    source->parameter = graph_parameter(graph->root.body, &type);
 
     struct taut_value *tensor = new_tensor(graph, source->parameter);
     if (!tensor) return poison(graph);
@@ -49,14 +49,13 @@ static taut_val add_source(taut_graph *graph, const char *name, const char *path
 taut_val taut_input_at(const char *site, taut_graph *graph, const char *name, taut_dtype dtype,
                        const int64_t *dims, int32_t rank) {
     if (!enter_graph(site, "input", graph)) return poison(graph);
-    struct type type = checked_type(graph, dtype, dims, rank);
-    return add_source(graph, name, "", &type, NULL);
+    return add_source(graph, name, "", checked_type(graph, dtype, dims, rank), NULL);
 }
 
 static taut_val state_for_leaf(taut_graph *graph, struct leaf leaf, int index, const void *name) {
     (void)index;
     ir_value initial = node_of(graph, leaf.value);
-    return add_source(graph, name, leaf.path, &initial->type, initial);
+    return add_source(graph, name, leaf.path, initial->type, initial);
 }
 
 taut_val taut_state_at(const char *site, const char *name, taut_val initial) {

@@ -68,7 +68,7 @@ const struct type *type_of(taut_graph *graph, taut_val tensor) {
         reject(graph, "a number has no type here: make a tensor of it, with taut_full");
     else if (is_tree(tensor))
         reject(graph, "it takes a tensor, not the tree %s", taut_describe(tensor));
-    return is_sound(graph) ? &tensor->node->type : &poison_node.type;
+    return tensor && is_sound(graph) ? &tensor->node->type : &poison_node.type;
 }
 
 ir_value node_of(taut_graph *graph, taut_val tensor) {
@@ -141,8 +141,8 @@ void push_nodes_like(taut_graph *graph, value_list *nodes, taut_val value, taut_
         ir_value node = is_plain_number(given) ? node_of_number(graph, taut_number_of(given), type)
                                                : node_of(graph, given);
         if (!type_equal(&node->type, type))
-            reject(graph, "%s%s%s is %s, where %s is needed", what, *path ? " at " : "", path,
-                   type_name(&node->type).text, type_name(type).text);
+            reject(graph, "%s%s%s is %s, where %s is needed", what, is_tree(like) ? " at " : "",
+                   path, type_name(&node->type).text, type_name(type).text);
         if (!LIST_PUSH(&graph->arena, nodes, node)) return;
     }
 }

@@ -60,8 +60,15 @@ taut_array_<Item, sizeof...(Given)> taut_list_(Given... given) {
 static inline taut_val taut_value_(taut_val value) {
     return value;
 }
-#define TAUT_VAL(x)                                                                                \
-    _Generic((x), taut_val: taut_value_, void *: taut_value_, default: taut_number)(x)
+/* _Generic alone would spell x twice, and so double the text at each level of a nested formula. */
+#define TAUT_VAL(x) TAUT_NUMBERED_VAL_(x, __COUNTER__)
+#define TAUT_NUMBERED_VAL_(x, number) TAUT_PASTED_VAL_(x, number)
+#define TAUT_PASTED_VAL_(x, number) TAUT_NAMED_VAL_(x, taut_argument_##number)
+#define TAUT_NAMED_VAL_(x, name)                                                                   \
+    __extension__({                                                                                \
+        __auto_type name = (x);                                                                    \
+        _Generic(name, taut_val: taut_value_, void *: taut_value_, default: taut_number)(name);    \
+    })
 #define TAUT_VAL_OR_NULL_(x) TAUT_VAL(x)
 #define TAUT_ARRAY_(type, ...) ((const type[]){__VA_ARGS__})
 #define TAUT_COUNT_(type, ...) ((int32_t)(sizeof TAUT_ARRAY_(type, __VA_ARGS__) / sizeof(type)))

@@ -22,6 +22,15 @@ START_TEST(each_header_compiles_alone) {
 }
 END_TEST
 
+START_TEST(a_nested_formula_does_not_explode) {
+    const char *formula = "x";
+    for (int depth = 0; depth < 12; depth++)
+        formula = arena_format(test_arena, "taut_add(%s, 1)", formula);
+    shell("test $(printf '#include <taut/taut.h>\\n%s' | %s -E -P - | tail -n 1 | wc -c) -lt 20000",
+          formula, compilers[0]);
+}
+END_TEST
+
 START_TEST(the_tutorial_prints_what_it_shows) {
     if (!has_compiler(_i)) return;
     enter_test_folder("tutorial");
@@ -117,6 +126,7 @@ END_TEST
 void add_tests(TCase *tests) {
     add_trace_fixture(tests);
     tcase_add_loop_test(tests, each_header_compiles_alone, 0, COUNT_OF(compilers));
+    tcase_add_test(tests, a_nested_formula_does_not_explode);
     tcase_add_loop_test(tests, the_tutorial_prints_what_it_shows, 0, COUNT_OF(compilers));
     tcase_add_test(tests, a_gradient_is_clipped);
     tcase_add_test(tests, an_update_that_is_not_finite_is_skipped);
