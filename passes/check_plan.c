@@ -304,13 +304,17 @@ static bool play_test(struct checker *checker, const struct scope *scope,
     return play(checker, &(struct scope){scope, step, false}, &step->body, first_time);
 }
 
+static const struct purpose *purpose_of(struct checker *checker, const struct step *step) {
+    checker->origin = step->origin;
+    return table_find(&checker->intent->purposes, hash_word(0, (uintptr_t)step), is_purpose_of,
+                      step);
+}
+
 static bool play(struct checker *checker, const struct scope *scope, const step_list *steps,
                  bool first_time) {
     for (int i = 0; i < steps->count; i++) {
         const struct step *step = steps->items[i];
-        checker->origin = step->origin;
-        const struct purpose *purpose = table_find(
-            &checker->intent->purposes, hash_word(0, (uintptr_t)step), is_purpose_of, step);
+        const struct purpose *purpose = purpose_of(checker, step);
         if (!purpose) return false;
         if (first_time && !check_turn(checker, purpose)) return false;
         bool sound = step->kind == STEP_KERNEL ? play_kernel(checker, scope, purpose, first_time)
@@ -354,6 +358,28 @@ static bool cut_into_cells(struct arena *arena, struct checker *checker) {
     return checker->last_user != NULL;
 }
 
+static bool check_turns(struct checker *checker, const step_list *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        const struct purpose *purpose = purpose_of(checker, steps->items[i]);
+        if (!purpose || !check_turn(checker, purpose) ||
+            !check_turns(checker, &steps->items[i]->body))
+            return false;
+    }
+    return true;
+}
+
+static void conclude(const struct checker *checker, bool sound) {
+    if (!sound || checker->steps_seen != checker->intent->purposes.count)
+        fail(checker->plan->arena->error, "the compiler made a bad plan: a step was lost or added");
+}
+
+void check_order(struct compilation *compilation) {
+    const struct plan *plan = compilation->plan;
+    struct checker checker = {plan, compilation->intent,
+                              .writes = ARENA_ARRAY(plan->arena, int, plan->buffers.count)};
+    if (checker.writes) conclude(&checker, check_turns(&checker, &plan->steps));
+}
+
 void check_plan(struct compilation *compilation) {
     const struct plan *plan = compilation->plan;
     struct arena work = {.error = plan->arena->error};
@@ -363,9 +389,7 @@ void check_plan(struct compilation *compilation) {
         .storages = ARENA_ARRAY(&work, struct storage, plan->buffers.count),
         .writes = ARENA_ARRAY(&work, int, plan->buffers.count),
     };
-    if (checker.storages && checker.writes && cut_into_cells(&work, &checker) &&
-        !(play(&checker, NULL, &plan->steps, true) &&
-          checker.steps_seen == checker.intent->purposes.count))
-        fail(work.error, "the compiler made a bad plan: a step was lost or added");
+    if (checker.storages && checker.writes && cut_into_cells(&work, &checker))
+        conclude(&checker, play(&checker, NULL, &plan->steps, true));
     arena_release(&work);
 }

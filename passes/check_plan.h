@@ -8,6 +8,9 @@
  * each value has a buffer of its own. */
 void note_intent(struct compilation *compilation);
 
+/* Fails unless the steps' order still lets every read see that write. */
+void check_order(struct compilation *compilation);
+
 /* Fails unless, in the finished plan, every read still sees that write and every access is inside
  * its buffer. A failure is a fault in the compiler. */
 void check_plan(struct compilation *compilation);

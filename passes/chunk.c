@@ -172,7 +172,8 @@ static struct option judge(struct compilation *compilation, const struct region 
     /* What crosses the edge is stored and cannot fuse, which the estimate does not see. */
     bool enclosed = prices.dealt + prices.stacked <= large_share * prices.all.peak;
     bool large = chunk_cycles(&prices, prices.rows) >= LEAST_CYCLES;
-    if (forced || (target->device == DEVICE_CPU && enclosed && large)) return option;
+    bool welcome = target->device == DEVICE_CPU && !compilation->strategy.prefer_whole;
+    if (forced || (welcome && enclosed && large)) return option;
     return (struct option){.working_set = prices.all.peak,
                            .can_shrink = option.can_shrink || option.chunking.rows};
 }
@@ -198,7 +199,10 @@ static const struct graph *chunk_a_region(struct compilation *compilation, struc
             option.can_shrink |= !allowed && option.chunking.rows;
             note_leeway(compilation, &option);
             region.arena = compilation->arena;
-            if (allowed && option.chunking.rows) return run_in_chunks(&region, option.chunking);
+            if (allowed && option.chunking.rows) {
+                compilation->leeway.chunked = true;
+                return run_in_chunks(&region, option.chunking);
+            }
             if (region.stage == 0) break;
         }
     return NULL;

@@ -5,15 +5,18 @@
 #include "ir/verify.h"
 #include "passes/batch.h"
 #include "passes/check_plan.h"
+#include "passes/checkpoint.h"
 #include "passes/chunk.h"
 #include "passes/differentiate.h"
 #include "passes/fuse.h"
 #include "passes/guard.h"
+#include "passes/ladder.h"
 #include "passes/layout.h"
 #include "passes/lower.h"
 #include "passes/normalise.h"
 #include "passes/place.h"
 #include "passes/poison.h"
+#include "passes/recompute.h"
 #include "passes/reuse.h"
 #include "passes/schedule.h"
 #include "passes/select_early.h"
@@ -51,8 +54,10 @@ static const struct pass {
     {"tidy", tidy, STAGE_OPTIMISE},
     {"normalise", normalise, STAGE_OPTIMISE},
     {"layout", layout, STAGE_OPTIMISE},
+    {"checkpoint", checkpoint, STAGE_OPTIMISE},
     {"lower", lower, STAGE_OPTIMISE},
     {"fuse", fuse, STAGE_OPTIMISE},
+    {"recompute", recompute, STAGE_OPTIMISE},
     {"poison", poison, STAGE_OPTIMISE},
     {"tile", tile, STAGE_OPTIMISE},
     {"note-intent", note_intent, STAGE_OPTIMISE},
@@ -89,8 +94,9 @@ bool expand_module(struct compilation *compilation) {
     return run_stage(compilation, STAGE_EXPAND, COUNT_OF(passes) - 1);
 }
 
-/* Its position in the table, or -1 with an error. */
+/* Its position in the table, or -1 with an error. NULL names the last. */
 static int find_pass(struct arena *arena, const char *name) {
+    if (!name) return COUNT_OF(passes) - 1;
     struct text known = {.arena = arena};
     for (int i = 0; i < COUNT_OF(passes); i++) {
         if (strcmp(passes[i].name, name) == 0) return i;
@@ -101,8 +107,13 @@ static int find_pass(struct arena *arena, const char *name) {
     return -1;
 }
 
+static bool optimise(struct compilation *compilation, const char *last) {
+    return run_stage(compilation, STAGE_OPTIMISE, find_pass(compilation->arena, last));
+}
+
 bool run_passes(struct compilation *compilation, const char *last) {
-    int end = last ? find_pass(compilation->arena, last) : COUNT_OF(passes) - 1;
+    int end = find_pass(compilation->arena, last);
     return end >= 0 && run_stage(compilation, STAGE_PREPARE | STAGE_EXPAND, end) &&
-           run_stage(compilation, STAGE_OPTIMISE, end);
+           (passes[end].stage != STAGE_OPTIMISE || choose_strategy(compilation, optimise)) &&
+           optimise(compilation, last);
 }

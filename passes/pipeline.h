@@ -5,8 +5,8 @@
 
 #include "passes/compilation.h"
 
-/* Runs the passes up to and including the one named `last`, or all of them if it is NULL. Under a
- * budget it first chooses the strategy. `plan` stays NULL if it stops before lowering. An unknown
+/* Runs the passes up to and including the one named `last`, or all of them if it is NULL. It
+ * first chooses the strategy. `plan` stays NULL if it stops before lowering. An unknown
  * name is an error that lists the known ones. */
 bool run_passes(struct compilation *compilation, const char *last);
 

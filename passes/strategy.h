@@ -7,7 +7,8 @@
 
 /* All zeros is the default. */
 struct strategy {
-    /* These two reorder sums, and so may change rounding. */
+    /* These three reorder sums, and so may change rounding. */
+    bool prefer_whole;   /* nothing is chunked unless `chunk_bytes` asks */
     bool keep_in_loops;  /* no work leaves a loop if that would store a value for each trip */
     int64_t chunk_bytes; /* the working set that one chunk may have */
 
@@ -19,6 +20,7 @@ struct strategy {
 /* What the passes found still to be had. A limit below one of these sizes would change the plan. */
 struct leeway {
     int64_t chunk_bytes, history_bytes;
+    bool chunked;       /* and `prefer_whole` may undo it */
     bool recomputation; /* the last round found something */
 };
 

@@ -1,0 +1,12 @@
+/* A rough time for kernels and plans on one core, for comparing ways to save memory. */
+#ifndef TAUT_PASSES_CYCLES_H
+#define TAUT_PASSES_CYCLES_H
+
+#include "ir/target.h"
+#include "passes/lifetime.h"
+
+double kernel_cycles(const struct target *target, const struct kernel *kernel);
+/* Counts every trip of every loop. */
+double plan_cycles(const struct target *target, const struct lifetimes *lifetimes);
+
+#endif

@@ -1,0 +1,176 @@
+/* Each round aims a little below the peak. Every buffer offers its highest wait between two uses,
+ * and the offers are taken cheapest first, for as long as they lower something that is too high. A
+ * later round can free what an earlier one's recipes read, so a long chain thins out by halves. */
+#include "passes/recompute.h"
+
+#include "passes/check_plan.h"
+#include "passes/cycles.h"
+#include "passes/recompute/profile.h"
+#include "passes/recompute/recipe.h"
+#include "passes/schedule.h"
+
+#include <stdlib.h>
+
+static const double aim = 0.85, most_slowdown = 0.1;
+
+struct offer {
+    struct buffer *buffer;
+    int from, to; /* its uses on both sides of the wait */
+    double cycles_per_byte;
+};
+
+struct round {
+    struct arena *arena;
+    struct compilation *compilation;
+    const struct lifetimes *lifetimes;
+    struct record *records;
+    struct profile *live;
+    int64_t limit;
+    step_list *inserted; /* by the moment that they go before */
+};
+
+static int wait_start(const struct round *round, const struct offer *offer) {
+    return round->lifetimes->moments.items[offer->from].end + 1;
+}
+
+static int64_t bytes_of(const struct round *round, const struct buffer *buffer) {
+    return span_bytes(&round->lifetimes->spans[buffer->id], buffer);
+}
+
+/* Returns the bytes that the recipe saves during the wait, or 0 if they are too few. */
+static int64_t work_out(const struct round *round, const struct offer *offer, struct arena *arena,
+                        struct recipe *recipe) {
+    *recipe = (struct recipe){arena,
+                              &round->compilation->settings.target,
+                              round->lifetimes,
+                              round->records,
+                              offer->buffer,
+                              .moment = offer->to};
+    if (profile_most(round->live, wait_start(round, offer), offer->to) <= round->limit ||
+        round->records[offer->buffer->id].needed || !find_recipe(recipe))
+        return 0;
+    int64_t saved = bytes_of(round, offer->buffer);
+    for (int i = 0; i < recipe->prolonged.count; i++)
+        saved -= bytes_of(round, recipe->prolonged.items[i]);
+    return 2 * saved >= bytes_of(round, offer->buffer) ? saved : 0;
+}
+
+static bool make_offer(const struct round *round, struct buffer *buffer, struct offer *best) {
+    const int_list *uses = &round->records[buffer->id].uses;
+    int64_t highest = round->limit;
+    for (int i = 1; i < uses->count; i++) {
+        struct offer offer = {buffer, uses->items[i - 1], uses->items[i], 0};
+        int64_t height = profile_most(round->live, wait_start(round, &offer), offer.to);
+        if (height <= highest) continue;
+        highest = height;
+        *best = offer;
+    }
+    if (highest == round->limit) return false;
+    struct arena trial = {.error = round->arena->error};
+    struct recipe recipe;
+    int64_t saved = work_out(round, best, &trial, &recipe);
+    if (saved) best->cycles_per_byte = recipe.cycles / (double)saved;
+    arena_release(&trial);
+    return saved > 0;
+}
+
+static int cheapest_first(const void *a, const void *b) {
+    const struct offer *x = a, *y = b;
+    if (x->cycles_per_byte != y->cycles_per_byte)
+        return x->cycles_per_byte < y->cycles_per_byte ? -1 : 1;
+    return x->buffer->id - y->buffer->id;
+}
+
+/* Returns the cycles that it adds. */
+static double take_offer(struct round *round, const struct offer *offer) {
+    struct arena trial = {.error = round->arena->error};
+    struct recipe recipe;
+    bool taken = work_out(round, offer, &trial, &recipe) > 0;
+    if (taken) {
+        struct record *record = &round->records[offer->buffer->id];
+        record->copy =
+            follow_recipe(&recipe, round->compilation->plan, &round->inserted[offer->to]);
+        record->freed_at = offer->from;
+        record->remade_at = offer->to;
+        profile_add(round->live, wait_start(round, offer), offer->to,
+                    -bytes_of(round, offer->buffer));
+    }
+    for (int i = 0; taken && i < recipe.prolonged.count; i++) {
+        const struct buffer *kept = recipe.prolonged.items[i];
+        struct span *span = &round->lifetimes->spans[kept->id];
+        profile_add(round->live, span->last + 1, offer->to, bytes_of(round, kept));
+        span->last = offer->to;
+    }
+    arena_release(&trial);
+    return taken ? recipe.cycles : 0;
+}
+
+/* A row is redirected through its parent, which only its own loop shares. */
+static void redirect(const struct round *round, int count, struct buffer **reference, int now) {
+    if (!*reference) return;
+    while ((*reference)->space == SPACE_SLICE) reference = &(*reference)->parent;
+    const struct record *record =
+        (*reference)->id < count ? &round->records[(*reference)->id] : NULL;
+    if (record && record->copy && now >= record->remade_at) *reference = record->copy;
+}
+
+static void rewrite_steps(const struct round *round, int buffer_count) {
+    struct plan *plan = round->compilation->plan;
+    const struct moment *moments = round->lifetimes->moments.items;
+    plan->steps = (step_list){0};
+    for (int now = 0; now < round->lifetimes->moments.count; now++) {
+        struct step *step = moments[now].step;
+        int parent = moments[now].parent;
+        step_list *steps = parent == TOP_LEVEL ? &plan->steps : &moments[parent].step->body;
+        for (int i = 0; i < round->inserted[now].count; i++)
+            (void)LIST_PUSH(plan->arena, steps, round->inserted[now].items[i]);
+        (void)LIST_PUSH(plan->arena, steps, step);
+        step->body = (step_list){0};
+        redirect(round, buffer_count, &step->condition, now);
+        for (int i = 0; step->kernel && i < step->kernel->body.count; i++)
+            redirect(round, buffer_count, &step->kernel->body.items[i].buffer, now);
+    }
+}
+
+/* Returns whether it freed anything. */
+static bool run_round(struct compilation *compilation, struct arena *arena) {
+    struct plan *plan = compilation->plan;
+    const struct lifetimes *lifetimes = find_lifetimes(plan);
+    if (!lifetimes) return false;
+    struct round round = {
+        .arena = arena,
+        .compilation = compilation,
+        .lifetimes = lifetimes,
+        .records = find_records(arena, plan, lifetimes),
+        .live = profile_new(arena, lifetimes->live_bytes, lifetimes->moments.count),
+        .limit = (int64_t)(aim * (double)lifetimes->peak_bytes),
+        .inserted = ARENA_ARRAY(arena, step_list, lifetimes->moments.count),
+    };
+    int buffer_count = plan->buffers.count, count = 0;
+    struct offer *offers = ARENA_ARRAY(arena, struct offer, buffer_count);
+    if (!round.records || !round.live || !round.inserted || !offers) return false;
+    for (int id = 0; id < buffer_count; id++)
+        count += make_offer(&round, plan->buffers.items[id], &offers[count]);
+    qsort(offers, count, sizeof *offers, cheapest_first);
+
+    double allowed = most_slowdown * plan_cycles(&compilation->settings.target, lifetimes),
+           spent = 0;
+    for (int i = 0; i < count && spent < allowed; i++) spent += take_offer(&round, &offers[i]);
+    if (!arena_failed(arena)) rewrite_steps(&round, buffer_count);
+    return spent > 0;
+}
+
+void recompute(struct compilation *compilation) {
+    compilation->leeway.recomputation = !compilation->settings.no_reuse;
+    if (!compilation->strategy.recomputations || compilation->settings.no_reuse) return;
+    /* The checker's later notes start from this order, so it is checked now. */
+    note_intent(compilation);
+    if (!arena_failed(compilation->arena)) schedule(compilation);
+    if (!arena_failed(compilation->arena)) check_order(compilation);
+    for (int i = 0; i < compilation->strategy.recomputations && compilation->leeway.recomputation;
+         i++) {
+        struct arena work = {.error = compilation->arena->error};
+        compilation->leeway.recomputation = !arena_failed(&work) && run_round(compilation, &work);
+        arena_release(&work);
+    }
+}

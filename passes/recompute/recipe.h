@@ -1,0 +1,46 @@
+/* How to make a buffer again at a later moment, from what is still there then. */
+#ifndef TAUT_PASSES_RECOMPUTE_RECIPE_H
+#define TAUT_PASSES_RECOMPUTE_RECIPE_H
+
+#include "passes/lifetime.h"
+
+/* What one round knows of a buffer. */
+struct record {
+    int_list uses;   /* the moments of the steps in its home that touch it */
+    int_list writes; /* the moments of the kernels that write it, at any depth */
+    bool needed;     /* by a recipe of this round, so it must stay */
+    /* If this round frees it after `freed_at`, then `copy` stands for it from `remade_at` on. */
+    int freed_at, remade_at;
+    struct buffer *copy;
+};
+
+/* The records of a plan's buffers, by id; or NULL. */
+struct record *find_records(struct arena *arena, const struct plan *plan,
+                            const struct lifetimes *lifetimes);
+
+struct recipe {
+    struct arena *arena;
+    const struct target *target;
+    const struct lifetimes *lifetimes;
+    struct record *records;
+    struct buffer *goal;
+    int moment; /* it runs just before this step of the goal's home */
+
+    /* In order. Each is run for one buffer, and still names the original buffers. */
+    LIST(struct stage {
+        const struct kernel *kernel;
+        struct buffer *buffer;
+    })
+    stages;
+    buffer_list prolonged; /* would have died before the moment */
+    double cycles;
+    int fuel;
+};
+
+/* Given the first six fields, fills in the rest. False if the goal cannot be made then. */
+bool find_recipe(struct recipe *recipe);
+
+/* Adds the recipe's steps, over new buffers, and returns the new goal or NULL. */
+struct buffer *follow_recipe(const struct recipe *recipe, struct plan *plan, step_list *steps);
+
+#endif
