@@ -134,8 +134,12 @@ static void choose_for_step(struct walk *walk) {
     if (!walk->state) walk->state = choose_orders(walk->arena, walk->source);
 }
 
+static bool has_a_choice(ir_value node) {
+    return node->type.rank > 1;
+}
+
 void layout(struct compilation *compilation) {
-    static const struct rewrite storing = {store_node, choose_for_step};
+    static const struct rewrite storing = {store_node, choose_for_step, has_a_choice};
     static const struct rewrite *const rewrites[] = {&storing};
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
 }

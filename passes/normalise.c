@@ -373,9 +373,16 @@ static ir_value pad_operands(struct walk *walk, ir_value node) {
     return product_build(walk->target, &product);
 }
 
+static bool has_windows(ir_value node) {
+    if (!is_contraction(node)) return false;
+    struct product product = product_of(node);
+    return !product_is_plain(&product);
+}
+
 void normalise(struct compilation *compilation) {
-    static const struct rewrite changing = {change_variables, NULL};
-    static const struct rewrite padding = {pad_operands, find_margins};
-    static const struct rewrite *const rewrites[] = {&local_rewrite, &changing, &padding};
+    static const struct rewrite changing = {change_variables, NULL, has_windows};
+    static const struct rewrite padding = {pad_operands, find_margins, has_windows};
+    static const struct rewrite settling = {NULL, NULL, has_windows};
+    static const struct rewrite *const rewrites[] = {&settling, &changing, &padding};
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
 }

@@ -6,7 +6,8 @@
 
 void simplify(struct compilation *compilation) {
     static const struct rewrite *const rewrites[] = {
-        /* Loops first, so that the rest sees only work that is needed. */
+        &local_rewrite,
+        /* Loops next, so that the rest sees only work that is needed. */
         &prune_blocks,
         &clean_blocks,
         &merge_twin_scans,

@@ -8,7 +8,7 @@
 /* Removes work: folds, shares, regroups sums of products, and moves work out of loops. */
 void simplify(struct compilation *compilation);
 
-/* Only the local rules and the cleaning of blocks' edges: it regroups and hoists nothing. */
+/* For a step that has gained blocks: cleans their edges, and regroups and hoists nothing. */
 void tidy(struct compilation *compilation);
 
 /* Drops dead carries, slices, captures and stacks. Layouts and generations stay as they are. */

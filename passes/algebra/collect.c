@@ -1,6 +1,7 @@
 /* Moves constant weights outwards, and collects like terms. Values that differ only by a weight are
  * then one node, which is common in higher derivatives: x * x leaves g * x + g * x behind it.
  * Elementwise work that the user wrote keeps its order. */
+#include "passes/algebra/product.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/algebra/weights.h"
 
@@ -156,7 +157,10 @@ static ir_value sink_weight(struct walk *walk, ir_value node) {
 /* A scalar that is known only at run time, such as an inner loop's rate, costs nothing in the tail
  * of a product, and a copy of the operand in front of it. */
 static ir_value scale_afterwards(struct walk *walk, ir_value node) {
-    for (int side = 0; side < 2 && is_derived(node); side++) {
+    struct product product = product_of(node);
+    /* Under a mask some results may be zero whatever the scalar is. */
+    if (!is_derived(node) || !product_is_plain(&product)) return NULL;
+    for (int side = 0; side < 2; side++) {
         ir_value operands[] = {walk_operand(walk, node, 0), walk_operand(walk, node, 1)};
         struct weighted split = split_weight(operands[side]);
         for (int i = 0; i < 2 && split.value->op == OP_MUL && is_derived(split.value); i++) {
@@ -176,5 +180,9 @@ static ir_value place_scale(struct walk *walk, ir_value node) {
     return node->op == OP_CONTRACT ? scale_afterwards(walk, node) : sink_weight(walk, node);
 }
 
-const struct rewrite collect_weights = {collect, NULL};
-const struct rewrite place_scales = {place_scale, NULL};
+static bool may_have_weights(ir_value node) {
+    return is_derived(node) || is_contraction(node);
+}
+
+const struct rewrite collect_weights = {collect, NULL, may_have_weights};
+const struct rewrite place_scales = {place_scale, NULL, is_derived};

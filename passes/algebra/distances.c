@@ -31,31 +31,38 @@ static bool separates(ir_value a, ir_value b, axis_set summed) {
     return false;
 }
 
-static ir_value widened(struct graph *graph, ir_value product) {
-    return build_binary(graph, OP_MUL, build_cast(graph, product->operands[0], DTYPE_F64),
-                        build_cast(graph, product->operands[1], DTYPE_F64));
+static ir_value widened(struct walk *walk, ir_value product) {
+    struct graph *graph = walk->target;
+    return build_binary(graph, OP_MUL, build_cast(graph, walk_operand(walk, product, 0), DTYPE_F64),
+                        build_cast(graph, walk_operand(walk, product, 1), DTYPE_F64));
 }
 
 static ir_value inner_product(struct graph *graph, struct weighted a, struct weighted b,
                               axis_set axes) {
-    ir_value terms = build_binary(graph, OP_MUL, widened(graph, a.value), widened(graph, b.value));
+    ir_value terms = build_binary(graph, OP_MUL, a.value, b.value);
     return build_weighted(graph, build_reduce(graph, OP_SUM, terms, axes), a.weight * b.weight);
 }
 
-static ir_value expand_distance(struct walk *walk, ir_value node) {
-    if (node->op != OP_SUM || node->type.dtype != DTYPE_F32) return NULL;
-    struct graph *graph = walk->target;
-    ir_value square = walk_operand(walk, node, 0);
-    if (square->op != OP_MUL || square->operands[0] != square->operands[1]) return NULL;
+static bool is_distance(ir_value node) {
+    if (node->op != OP_SUM || node->type.dtype != DTYPE_F32) return false;
+    ir_value square = node->operands[0];
+    if (square->op != OP_MUL || square->operands[0] != square->operands[1]) return false;
     ir_value difference = square->operands[0];
-    if (difference->op != OP_SUB && difference->op != OP_ADD) return NULL;
+    if (difference->op != OP_SUB && difference->op != OP_ADD) return false;
+    ir_value a = split_weight(difference->operands[0]).value,
+             b = split_weight(difference->operands[1]).value;
+    return is_outer_product(a) && is_outer_product(b) && separates(a, b, node->attributes.axes);
+}
+
+static ir_value expand_distance(struct walk *walk, ir_value node) {
+    if (!is_distance(node)) return NULL;
+    struct graph *graph = walk->target;
+    ir_value difference = node->operands[0]->operands[0];
     struct weighted a = split_weight(difference->operands[0]),
                     b = split_weight(difference->operands[1]);
+    a.value = widened(walk, a.value);
+    b.value = widened(walk, b.value);
     axis_set axes = node->attributes.axes;
-    if (!is_outer_product(a.value) || !is_outer_product(b.value) ||
-        !separates(a.value, b.value, axes))
-        return NULL;
-
     ir_value norms = build_binary(graph, OP_ADD, inner_product(graph, a, a, axes),
                                   inner_product(graph, b, b, axes));
     ir_value distance = build_binary(graph, difference->op, norms,
@@ -65,4 +72,4 @@ static ir_value expand_distance(struct walk *walk, ir_value node) {
     return build_cast(graph, distance, DTYPE_F32);
 }
 
-const struct rewrite expand_distances = {expand_distance, NULL};
+const struct rewrite expand_distances = {expand_distance, NULL, is_distance};

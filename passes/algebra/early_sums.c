@@ -57,10 +57,13 @@ static bool comes_earlier(const struct part *parts, int count, const int *levels
     return values < coefficients;
 }
 
+static bool is_long_sum(ir_value node) {
+    return node->op == OP_SUM && is_derived(node) &&
+           type_elements(&node->operands[0]->type) >= LEAST_ELEMENTS;
+}
+
 static ir_value sum_early(struct walk *walk, ir_value node) {
-    if (node->op != OP_SUM || !is_derived(node) ||
-        type_elements(&node->operands[0]->type) < LEAST_ELEMENTS)
-        return NULL;
+    if (!is_long_sum(node)) return NULL;
     struct graph *graph = walk->target;
     struct part parts[MOST_PARTS];
     axis_set axes = node->attributes.axes;
@@ -85,4 +88,4 @@ static void find_levels(struct walk *walk) {
     walk->state = node_levels(walk->arena, walk->source, OP_SUM);
 }
 
-const struct rewrite start_sums_early = {sum_early, find_levels};
+const struct rewrite start_sums_early = {sum_early, find_levels, is_long_sum};

@@ -221,4 +221,4 @@ static ir_value hoist(struct walk *walk, ir_value node) {
     return node;
 }
 
-const struct rewrite hoist_from_scans = {hoist, NULL};
+const struct rewrite hoist_from_scans = {hoist, NULL, is_block};

@@ -118,4 +118,8 @@ static ir_value multiply_table(struct walk *walk, ir_value node) {
     return NULL;
 }
 
-const struct rewrite multiply_tables = {multiply_table, NULL};
+static bool is_lookup(ir_value node) {
+    return (node->op == OP_GATHER || node->op == OP_SCATTER) && dtype_is_float(node->type.dtype);
+}
+
+const struct rewrite multiply_tables = {multiply_table, NULL, is_lookup};

@@ -360,9 +360,12 @@ static ir_value absorb_sum(struct walk *walk, ir_value sum) {
     return product_build(walk->target, &product);
 }
 
+static bool sums_floats(ir_value node) {
+    return (node->op == OP_SUM || node->op == OP_CONTRACT) && dtype_is_float(node->type.dtype);
+}
+
 static ir_value regroup(struct walk *walk, ir_value node) {
-    if ((node->op != OP_SUM && node->op != OP_CONTRACT) || !dtype_is_float(node->type.dtype))
-        return NULL;
+    if (!sums_floats(node)) return NULL;
     struct expansion expansion = {walk, walk->state, .count = 1};
     struct term *first = &expansion.terms[0];
     for (int i = 0; i < node->operand_count; i++)
@@ -379,4 +382,4 @@ static ir_value regroup(struct walk *walk, ir_value node) {
                                                           : absorb_sum(walk, node);
 }
 
-const struct rewrite regroup_products = {regroup, find_thin_values};
+const struct rewrite regroup_products = {regroup, find_thin_values, sums_floats};

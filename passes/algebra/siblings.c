@@ -26,6 +26,7 @@ static bool akin(const void *item, const void *key) {
            memcmp((const char *)&family->likeness, key, sizeof family->likeness) == 0;
 }
 
+/* Puts the larger operand on the left. */
 static bool has_large_operand(struct product *product) {
     if (type_elements(product_side(product, SIDE_LEFT)) <
         type_elements(product_side(product, SIDE_RIGHT)))
@@ -35,6 +36,12 @@ static bool has_large_operand(struct product *product) {
     struct product trial = *product;
     return shared >= MAX(LEAST_SHARED_BYTES, SHARED_RATIO * rest) && product_is_plain(product) &&
            product_add_leading_index(&trial, 0, 1);
+}
+
+static bool may_have_siblings(ir_value node) {
+    if (!is_contraction(node)) return false;
+    struct product product = product_of(node);
+    return has_large_operand(&product);
 }
 
 /* The state has the family of each product. */
@@ -86,4 +93,4 @@ static ir_value merge_sibling(struct walk *walk, ir_value node) {
     return build_squeeze(walk->target, build_range(walk->target, family->merged, 0, row, 1), 1);
 }
 
-const struct rewrite merge_siblings = {merge_sibling, find_families};
+const struct rewrite merge_siblings = {merge_sibling, find_families, may_have_siblings};

@@ -108,17 +108,30 @@ const struct graph *walk_body(const struct walk *outer, const struct rewrite *re
     return rewrite_end(walk.target, body, walk.map);
 }
 
+static bool is_concerned(const struct rewrite *rewrite, const struct graph *graph) {
+    for (int id = 0; graph && id < graph->nodes.count; id++) {
+        ir_value node = graph->nodes.items[id];
+        if (!rewrite->concerns || rewrite->concerns(node) ||
+            is_concerned(rewrite, node->attributes.body) ||
+            is_concerned(rewrite, node->attributes.otherwise))
+            return true;
+    }
+    return false;
+}
+
 void run_rewrites(struct compilation *compilation, const struct rewrite *const *rewrites,
                   int count) {
     struct error *error = compilation->arena->error;
     struct arena arenas[2] = {{.error = error}, {.error = error}};
     const struct graph *step = compilation->module.step;
-    for (int i = 0; i < count && step; i++) {
-        struct walk outer = {.arena = &arenas[i % 2], .compilation = compilation};
+    const struct rewrite *last = NULL;
+    for (int i = 0, turn = 0; i < count && step; i++) {
+        if (rewrites[i] == last || !is_concerned(rewrites[i], step)) continue;
+        struct walk outer = {.arena = &arenas[turn++ % 2], .compilation = compilation};
         arena_release(outer.arena);
-        step = walk_body(&outer, rewrites[i], step, NULL);
+        step = walk_body(&outer, last = rewrites[i], step, NULL);
     }
-    if (step) step = graph_renumber(compilation->arena, step);
+    if (step && last) step = graph_renumber(compilation->arena, step);
     if (step) compilation->module.step = step;
     arena_release(&arenas[0]);
     arena_release(&arenas[1]);

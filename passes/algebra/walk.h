@@ -15,6 +15,7 @@ typedef ir_value node_rewriter(struct walk *walk, ir_value node);
 struct rewrite {
     node_rewriter *node;                /* may be NULL */
     void (*prepare)(struct walk *walk); /* before the first node of each graph; may be NULL */
+    bool (*concerns)(ir_value node);    /* a step with no such node is left alone; NULL for any */
 };
 
 /* What is known of a node of the graph being read. */
@@ -44,6 +45,10 @@ struct walk {
  * released. */
 void run_rewrites(struct compilation *compilation, const struct rewrite *const *rewrites,
                   int count);
+
+static inline bool is_contraction(ir_value node) {
+    return node->op == OP_CONTRACT;
+}
 
 /* The new value of a node's operand. */
 ir_value walk_operand(const struct walk *walk, ir_value node, int operand);

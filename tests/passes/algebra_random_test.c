@@ -278,7 +278,7 @@ static bool is_normal(const struct graph *graph) {
 START_TEST(passes_keep_the_results_of_random_programs) {
     void (*const passes[])(struct compilation *) = {simplify, normalise, layout};
     for (int i = 0; i < PROGRAMS; i++) {
-        struct compilation compilation = random_program(hash_word(_i, i));
+        struct compilation compilation = random_program(hash_word(0, _i * PROGRAMS + i));
         struct module original = compilation.module;
         for (int pass = 0; pass < COUNT_OF(passes); pass++) {
             passes[pass](&compilation);
@@ -294,7 +294,8 @@ END_TEST
 /* One element of one input is a NaN, and must reach just the results that it reached before. */
 START_TEST(simplifying_neither_loses_nor_spreads_a_nan) {
     for (int i = 0; i < PROGRAMS; i++) {
-        struct compilation compilation = random_program(hash_word(_i, PROGRAMS + i));
+        struct compilation compilation =
+            random_program(hash_word(0, ~(uint64_t)(_i * PROGRAMS + i)));
         struct module original = compilation.module;
         int result = original.ports.count - 1;
         if (result == 0 || type_elements(&original.ports.items[i % result].type) == 0) continue;
