@@ -27,7 +27,7 @@ bool emit_program(struct arena *arena, const struct settings *settings,
                   const struct planned_program *planned, enum code_form form, struct text *output) {
     struct emitter emitter;
     bool emitted = open_emitter(&emitter, arena, &settings->target);
-    for (int i = 0; i < planned->entry_count && emitted; i++) {
+    for (int i = 0; i < ENTRY_COUNT && planned->plans[i] && emitted; i++) {
         bool timed = settings->stopwatch && i == ENTRY_STEP;
         LLVMValueRef entry =
             (timed ? emit_timed_entry : emit_entry)(&emitter, planned->plans[i], entry_names[i]);

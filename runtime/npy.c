@@ -56,7 +56,7 @@ static bool read_string(struct npy_header *header, struct short_string *string) 
 
 static bool read_element_type(struct npy_header *header) {
     if (accept_word(header, "[")) return fail(header->error, "structured arrays are not supported");
-    struct short_string string;
+    struct short_string string = {{0}};
     if (!read_string(header, &string)) return false;
     const char *code = string.text;
     header->big_endian = *code == '>';

@@ -42,7 +42,7 @@ static int64_t read_sizes(const json_t *list, int64_t *sizes, size_t most) {
 /* Leaves the tensor's offset in its `place`. */
 static bool read_entry(taut_file *file, const char *name, const json_t *entry) {
     struct arena *arena = &file->handle.arena;
-    int64_t dims[MAX_RANK], offsets[2];
+    int64_t dims[MAX_RANK], offsets[2] = {0};
     const char *type = json_string_value(json_object_get(entry, "dtype"));
     int64_t rank = read_sizes(json_object_get(entry, "shape"), dims, MAX_RANK);
     if (!type || rank < 0 || read_sizes(json_object_get(entry, "data_offsets"), offsets, 2) != 2)

@@ -17,12 +17,18 @@ target_link_libraries(taut_test_support PUBLIC taut_internal PkgConfig::CHECK)
 target_compile_definitions(taut_test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            BINARY_DIR="${PROJECT_BINARY_DIR}")
 
+# Without LLVM, the other tests are reported as disabled: they run code compiled for the CPU.
+set(without_llvm
+    "^(base|ir)/|/(errors|options|file|pool|version1|fuse|algebra_random|op_transforms)$")
 foreach(source IN LISTS tests)
   string(REGEX REPLACE "_test\\.c$" "" name ${source})
   string(REPLACE "/" "_" program ${name}_test)
   add_executable(${program} ${source})
   target_link_libraries(${program} PRIVATE taut_test_support)
   add_test(NAME ${name} COMMAND ${program})
+  if(NOT TAUT_WITH_LLVM AND NOT name MATCHES ${without_llvm})
+    set_tests_properties(${name} PROPERTIES DISABLED ON)
+  endif()
 endforeach()
 
 # A folder that needs more than that says so in its own tests.cmake.

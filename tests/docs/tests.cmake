@@ -17,10 +17,11 @@ function(extract_code name)
   file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/pages/${name}.inc CONTENT "${code}\n")
 endfunction()
 
-foreach(name api from-pytorch tutorial)
+foreach(name ahead-of-time host api from-pytorch tutorial)
   extract_code(${name})
 endforeach()
 target_include_directories(docs_pages_test PRIVATE ${PROJECT_BINARY_DIR})
+target_include_directories(docs_host_test PRIVATE ${PROJECT_BINARY_DIR})
 
 # The C++ compiler of the C compiler's family, so that the two agree on sanitizers.
 cmake_path(GET CMAKE_C_COMPILER FILENAME cxx_compiler)

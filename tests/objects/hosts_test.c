@@ -94,6 +94,17 @@ START_TEST(two_objects_share_a_host_and_equal_the_jit) {
     check_two_objects("threads=3", "", 0);
 }
 
+START_TEST(the_hosts_in_the_docs_train) {
+    enter_test_folder("objects-docs");
+    struct model_batch batch;
+    fill_batch(&batch, 0);
+    put_batch(&batch);
+    write_model(1, "threads=1", "model");
+    write_model(1, "threads=8", "wide");
+    shell(C_COMPILER " " C_FLAGS " -I'" BINARY_DIR "'" HOST("documented") "model.o wide.o" RUNTIME);
+    ck_assert_str_eq(shell("./host"), "");
+}
+
 START_TEST(a_cuda_object_runs_on_the_simulator) {
     if (!can_test("a CUDA object", "the simulated GPU", ON_SIMULATOR "true")) return;
     enter_test_folder("objects-cuda");
@@ -226,6 +237,7 @@ START_TEST(what_cannot_be_an_object_is_refused_by_name) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, two_objects_share_a_host_and_equal_the_jit);
+    tcase_add_test(tests, the_hosts_in_the_docs_train);
     tcase_add_test(tests, a_cuda_object_runs_on_the_simulator);
     tcase_add_test(tests, a_standalone_object_reports_a_bad_index_and_a_missing_instruction);
     tcase_add_loop_test(tests, cross_compiled_objects_match_a_golden_case, 0, 2);

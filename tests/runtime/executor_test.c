@@ -55,7 +55,7 @@ START_TEST(bad_bindings_are_refused_and_can_be_mended) {
     for (int step = 0; step < 2; step++) ASSERT_EXECUTOR_OK(host.executor, RUN(host));
     ck_assert_ptr_null(taut_executor_error(host.executor));
     const float expected[] = {1, 2, 3, 4, 2, 4, 6, 8, 2, 3, 4, 5};
-    ck_assert_mem_eq(data, expected, sizeof data);
+    for (int i = 0; i < COUNT_OF(data); i++) ck_assert_float_eq(data[i], expected[i]);
 
     BIND(host, input, "z", data + 6, 16);
     REFUSED(host, RUN(host), "the input \"z\" overlaps");
@@ -189,7 +189,7 @@ START_TEST(a_bad_label_leaves_the_state_and_a_new_rate_needs_no_compile) {
     train_model(store, 0, 1);
     ASSERT_STORE_OK(fresh, taut_store_read(fresh, "net.out.bias", before, sizeof before));
     ASSERT_STORE_OK(store, taut_store_read(store, "net.out.bias", after, sizeof after));
-    ck_assert_mem_eq(before, after, sizeof before);
+    for (int i = 0; i < MODEL_CLASSES; i++) ck_assert_float_eq(before[i], after[i]);
 
     ASSERT_STORE_OK(store, taut_store_reset(store, 2));
     ck_assert(!same_state(store, fresh));
