@@ -1,6 +1,7 @@
 /* Random programs on trial, and the programs that once failed theirs. TAUT_RANDOM_SEED and
- * TAUT_RANDOM_COUNT choose other seeds. A failure is shrunk, and written as a file to keep in
- * tests/passes/once_failed/. */
+ * TAUT_RANDOM_COUNT choose other seeds. Generating code takes most of the time, so it is done only
+ * for the seeds that TAUT_RANDOM_CODE divides. A failure is shrunk, and written as a file to keep
+ * in tests/passes/once_failed/. */
 #include "ir/print.h"
 #include "tests/support/compiled.h"
 #include "tests/support/random_program.h"
@@ -10,9 +11,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USUAL_COUNT = 44, SEEDS_FOR_EVERY_OP = 300, LARGEST_FILE = 1 << 16 };
+enum { USUAL_COUNT = 165, USUAL_CODE_PERIOD = 5, SEEDS_FOR_EVERY_OP = 300, LARGEST_FILE = 1 << 16 };
 
 static glob_t once_failed;
+static int code_period;
 
 START_TEST(the_generator_uses_every_op) {
     int uses[OP_COUNT] = {0};
@@ -39,10 +41,13 @@ static const char *save(const struct module *module, const char *options, int se
 START_TEST(a_random_program_is_sound) {
     struct module module = module_from_text(random_program(_i));
     const char *options = trial_options(_i);
-    struct finding finding = run_trial(&module, options, VERDICT_CRASHED);
+    struct finding finding =
+        run_trial(&module, options, _i % code_period ? VERDICT_BAD_PLAN : VERDICT_CRASHED);
     if (finding.verdict == VERDICT_UNSTABLE)
         printf("seed %d is unstable: %s\n", _i, finding.detail);
     if (finding.verdict <= VERDICT_UNSTABLE) return;
+    printf("seed %d has failed, and is being shrunk: %s\n", _i, finding.detail);
+    fflush(stdout);
     shrink(&module, options, &finding);
     ck_abort_msg("%s: %s", save(&module, options, _i), finding.detail);
 }
@@ -67,6 +72,7 @@ static int setting(const char *name, int usual) {
 
 void add_tests(TCase *tests) {
     int seed = setting("TAUT_RANDOM_SEED", 0);
+    code_period = MAX(setting("TAUT_RANDOM_CODE", USUAL_CODE_PERIOD), 1);
     tcase_add_loop_test(tests, a_random_program_is_sound, seed,
                         seed + setting("TAUT_RANDOM_COUNT", USUAL_COUNT));
     if (seed) return;

@@ -1,7 +1,9 @@
 #include "tests/support/compiled.h"
 
 #include "frontend/compile.h"
-#include "passes/pipeline.h"
+#include "ir/rewrite.h"
+#include "passes/differentiate.h"
+#include "passes/guard.h"
 #include "tests/support/host.h"
 
 #include <math.h>
@@ -15,23 +17,20 @@ const char *test_device(void) {
     return device && *device ? device : "cpu";
 }
 
-static taut_program *compile_for_test(const struct module *module, const char *choices,
-                                      struct error *error) {
-    struct arena arena = {.error = error};
-    struct settings settings;
+struct settings test_settings(const char *words) {
+    struct settings settings = {0};
     taut_options *options = options_from_words(
-        arena_format(test_arena, "device=%s verify=true threads=1 %s", test_device(), choices));
-    taut_program *program = resolve_options(&arena, options, &settings)
-                                ? compile_module(module, &settings, error)
-                                : NULL;
+        arena_format(test_arena, "device=%s verify=true threads=1 %s", test_device(), words));
+    resolve_options(test_arena, options, &settings);
     taut_options_free(options);
-    arena_release(&arena);
-    return program;
+    ASSERT_NO_ERROR();
+    return settings;
 }
 
 const char *run_compiled(const struct module *module, void *const *tensors, const char *options) {
     struct error error = {0};
-    taut_program *program = compile_for_test(module, options, &error);
+    struct settings settings = test_settings(options);
+    taut_program *program = compile_module(module, &settings, &error);
     if (!program) return arena_string(test_arena, error.message);
     taut_store *store = taut_store_new(&program, 1, 0);
     taut_executor *executor = taut_executor_new(store);
@@ -94,7 +93,9 @@ const char *first_difference(const struct module *module, void *const *expected,
 struct module reference_of(const struct module *module) {
     struct compilation compilation = {
         .arena = test_arena, .settings = {.budget = -1, .verify = true}, .module = *module};
-    run_passes(&compilation, "differentiate");
+    compilation.module.step = graph_renumber(test_arena, module->step);
+    if (!arena_failed(test_arena)) guard(&compilation);
+    if (!arena_failed(test_arena)) differentiate(&compilation);
     return compilation.module;
 }
 

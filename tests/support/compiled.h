@@ -9,8 +9,10 @@
 
 /* The device that TAUT_TEST_DEVICE names, or "cpu". */
 const char *test_device(void);
-/* Compiles for the test device and runs one step, as interpret_step does. Returns the error.
- * `options` are such as "threads=3 check-finite=true"; one thread is the default. */
+/* For that device, from options such as "threads=3 check-finite=true". One thread is the default.
+ */
+struct settings test_settings(const char *words);
+/* Compiles with those settings and runs one step, as interpret_step does. Returns the error. */
 const char *run_compiled(const struct module *module, void *const *tensors, const char *options);
 /* How the last step that run_compiled ran has ended. */
 extern taut_status last_run_status;

@@ -91,6 +91,7 @@ const char *define(struct writer *writer, const struct type *type, const char *f
 const char *new_port(struct writer *writer, const char *role, const struct type *type) {
     const char *name = new_name(writer);
     text_format(&writer->ports, "%s %s: %s\n", role, name, type_name(type).text);
+    if (dtype_is_float(type->dtype)) (void)LIST_PUSH(test_arena, &writer->variables, name);
     return declare(writer, name, type);
 }
 

@@ -1,4 +1,4 @@
-/* What the recipes of random_program.c share: the text so far, the values in scope, and the dice.
+/* What the recipes for random programs share: the text so far, the values in scope, and the dice.
  * C leaves the order of arguments open, so no call may have two arguments that draw or write. */
 #ifndef TAUT_TESTS_SUPPORT_RANDOM_WRITER_H
 #define TAUT_TESTS_SUPPORT_RANDOM_WRITER_H
@@ -18,6 +18,7 @@ struct writer {
     struct text ports, statements;
     int names;
 
+    LIST(const char *) variables; /* the ports that hold floats */
     LIST(struct named) scope;
     int focus;       /* values from here on belong to the innermost block or derivative */
     int fuel;        /* how many more recipes may be used */

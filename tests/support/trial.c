@@ -6,7 +6,9 @@
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
+#include "passes/pipeline.h"
 #include "tests/support/compiled.h"
+#include "tests/support/interpret_plan.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -31,15 +33,15 @@ struct trial {
 const char *trial_options(uint64_t seed) {
     static const char *const choices[] = {"",
                                           "threads=3",
-                                          "budget=least",
+                                          "budget=0%",
                                           "cpu=x86-64",
                                           "check-finite=true",
                                           "threads=2",
-                                          "budget=least keep-rounding=true",
+                                          "budget=0% keep-rounding=true",
                                           "cpu=x86-64-v3",
                                           "no-reuse=true",
-                                          "budget=least threads=2",
-                                          ""};
+                                          "budget=0% threads=2",
+                                          "budget=50%"};
     const char *options = choices[seed % COUNT_OF(choices)];
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2")) return options;
@@ -114,7 +116,7 @@ static struct module along_a_line(const struct module *module, bool derivatives)
         ir_value move = build_broadcast(graph, build_cast(graph, distance, type->dtype), type,
                                         all_axes(type->rank));
         move = build_binary(graph, OP_MUL, move, waves(graph, type, i + 1));
-        arguments[i] = build_binary(graph, OP_ADD, arguments[i], move);
+        arguments[i] = build_unary(graph, OP_VAR, build_binary(graph, OP_ADD, arguments[i], move));
     }
     const ir_value *results = graph_inline(graph, module->step, arguments);
     ir_value sum = build_constant(graph, &number, 0), one = build_constant(graph, &single, 1);
@@ -208,7 +210,7 @@ static bool is_unstable(const struct trial *trial, int port, double tolerance) {
     return false;
 }
 
-static bool check_results(const struct trial *trial, void *const *found) {
+static bool check_results(const struct trial *trial, void *const *found, enum verdict fault) {
     for (int i = 0; i < trial->module->ports.count; i++) {
         const struct port *port = &trial->module->ports.items[i];
         double tolerance = trial->has_f32 ? 2e-5 : 1e-12;
@@ -218,23 +220,46 @@ static bool check_results(const struct trial *trial, void *const *found) {
                tensor_difference(port, trial->expected[i], found[i], 2 * tolerance))
             tolerance *= 2;
         bool unstable = is_unstable(trial, i, tolerance / 10);
-        if (!passes_unless(trial, unstable ? VERDICT_UNSTABLE : VERDICT_BAD_RESULT, difference))
-            return false;
+        if (!passes_unless(trial, unstable ? VERDICT_UNSTABLE : fault, difference)) return false;
     }
     return true;
 }
 
+/* It has no plan if there is an error. */
+static struct compilation planned(const struct trial *trial, const char *options,
+                                  struct error *error) {
+    struct arena *arena = ARENA_NEW(test_arena, struct arena);
+    arena->error = error;
+    struct compilation compilation = {
+        .arena = arena, .settings = test_settings(options), .module = *trial->module};
+    if (!run_passes(&compilation, NULL)) compilation.plan = NULL;
+    return compilation;
+}
+
 /* A budget of nothing is refused with the smallest that can be met. */
-static const char *with_least_budget(const struct trial *trial, const char *options) {
-    const char *rest = strstr(options, "budget=least");
-    if (!rest) return options;
-    rest += strlen("budget=least");
-    const char *refusal =
-        run_compiled(trial->module, copy_tensors(trial->module, trial->given, trial->module),
-                     arena_format(test_arena, "budget=0%s", rest));
-    const char *least = refusal ? strstr(refusal, "smallest") : NULL;
-    long long bytes = least ? strtoll(least + strcspn(least, "0123456789"), NULL, 10) : 0;
-    return arena_format(test_arena, "budget=%lld%s", bytes, rest);
+static const char *with_budget_in_bytes(const struct trial *trial, const char *options) {
+    if (!strchr(options, '%')) return options;
+    char *rest = NULL;
+    long percent = strtol(strchr(options, '=') + 1, &rest, 10);
+    struct error none = {0}, refusal = {0};
+    const struct plan *plan = planned(trial, ++rest, &none).plan;
+    planned(trial, arena_format(test_arena, "budget=0%s", rest), &refusal);
+    const char *said = strstr(refusal.message, "smallest");
+    long long least = said ? strtoll(said + strcspn(said, "0123456789"), NULL, 10) : 0;
+    long long spare = plan ? MAX(plan->scratch_bytes - least, 0) : 0;
+    return arena_format(test_arena, "budget=%lld%s", least + spare * percent / 100, rest);
+}
+
+static bool check_plan(const struct trial *trial, const char *options) {
+    struct error error = {0};
+    struct compilation done = planned(trial, options, &error);
+    if (!done.plan) return passes_unless(trial, VERDICT_NOT_PLANNED, error.message);
+    if (done.settings.budget >= 0 && done.plan->scratch_bytes > done.settings.budget)
+        return passes_unless(trial, VERDICT_NOT_PLANNED, "the plan is over its budget");
+    if (!check_results(trial, interpreted(trial, &done.module), VERDICT_BAD_GRAPH)) return false;
+    void **found = copy_tensors(trial->module, trial->given, &done.module);
+    interpret_plan(done.plan, found);
+    return check_results(trial, found, VERDICT_BAD_PLAN);
 }
 
 static bool keeps_bits(const char *options) {
@@ -246,10 +271,9 @@ static void check_code(const struct trial *trial, const char *options, enum verd
     const struct module *module = trial->module;
     void **found = copy_tensors(module, trial->given, module),
          **plain = copy_tensors(module, trial->given, module);
-    options = with_least_budget(trial, options);
     if (!passes_unless(trial, VERDICT_NOT_RUN, run_compiled(module, found, options))) return;
-    if (last == VERDICT_NOT_RUN || !check_results(trial, found)) return;
-    if (last == VERDICT_BAD_RESULT || !keeps_bits(options)) return;
+    if (last == VERDICT_NOT_RUN || !check_results(trial, found, VERDICT_BAD_CODE)) return;
+    if (last == VERDICT_BAD_CODE || !keeps_bits(options)) return;
     if (passes_unless(trial, VERDICT_NOT_RUN, run_compiled(module, plain, "")))
         passes_unless(trial, VERDICT_OTHER_BITS, first_difference(module, plain, found, -1));
 }
@@ -275,9 +299,9 @@ static void check_all(struct trial *trial, const char *options, enum verdict las
                 return;
         }
     }
-    bool only_code = last > VERDICT_BAD_DERIVATIVE && last < VERDICT_CRASHED;
-    if ((only_code || check_derivatives(trial)) && last > VERDICT_BAD_DERIVATIVE)
-        check_code(trial, options, last);
+    if (!check_derivatives(trial) || last == VERDICT_BAD_DERIVATIVE) return;
+    options = with_budget_in_bytes(trial, options);
+    if (check_plan(trial, options) && last > VERDICT_BAD_PLAN) check_code(trial, options, last);
 }
 
 struct finding run_trial(const struct module *module, const char *options, enum verdict last) {

@@ -1,0 +1,171 @@
+/* Follows the comments of ir/kernel.h and ir/plan.h word for word. Sums are taken in double. */
+#include "tests/support/interpret_plan.h"
+
+#include "ir/interpret.h"
+#include "tests/support/test.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The loops that are running, from the innermost. The last stands for the step itself. */
+struct frame {
+    const struct frame *outer;
+    const struct step *loop;
+    int64_t trip;
+    char *arena;
+    void *const *ports;
+};
+
+static char *address_of(const struct frame *frame, const struct buffer *buffer) {
+    switch (buffer->space) {
+    case SPACE_SCRATCH: return frame->arena + buffer->offset;
+    case SPACE_WORKER: return address_of(frame, buffer->loop->workspace) + buffer->offset;
+    case SPACE_PORT: return frame->ports[buffer->port];
+    case SPACE_CONSTANT: return (char *)buffer->data;
+    case SPACE_SLICE: break;
+    }
+    const struct frame *owner = frame;
+    while (owner->loop != buffer->loop) owner = owner->outer;
+    return address_of(frame, buffer->parent) + owner->trip * buffer->bytes;
+}
+
+/* One instruction of a running kernel. */
+struct cell {
+    union scalar value;
+    union scalar total; /* of a reduction or a prefix; for OP_ARGMAX, the best so far */
+    char *base;
+};
+
+struct run {
+    const struct kernel *kernel;
+    const struct placement *places;
+    struct cell *cells;
+    int64_t point[MAX_DIMS];
+    bool first; /* of the reduced points */
+};
+
+static union scalar apply(enum op op, enum dtype dtype, union scalar x, union scalar y) {
+    if (dtype_is_float(dtype)) dtype = DTYPE_F64;
+    return interpret_scalar(op, dtype, dtype, (union scalar[]){x, y});
+}
+
+static union scalar rounded(enum dtype dtype, union scalar x) {
+    return dtype_is_float(dtype) ? scalar_from_double(dtype, x.real) : x;
+}
+
+static void feed_argmax(const struct run *run, struct cell *cell, enum dtype dtype,
+                        const union scalar *operands) {
+    union scalar x = operands[0], best = cell->total;
+    bool is_nan = dtype_is_float(dtype) && isnan(x.real),
+         was_nan = dtype_is_float(dtype) && isnan(best.real);
+    bool tied = (is_nan && was_nan) || apply(OP_EQUAL, dtype, x, best).integer;
+    bool wins = tied ? operands[1].integer < cell->value.integer
+                     : is_nan || apply(OP_LESS, dtype, best, x).integer;
+    if (run->first || wins) *cell = (struct cell){operands[1], x, NULL};
+}
+
+static void feed(const struct run *run, const struct instruction *instruction, struct cell *cell,
+                 const union scalar *operands) {
+    enum dtype dtype = run->kernel->body.items[instruction->operands[0]].dtype;
+    enum op op = instruction->code == CODE_PREFIX ? OP_SUM : instruction->op;
+    if (op == OP_ARGMAX) {
+        feed_argmax(run, cell, dtype, operands);
+        return;
+    }
+    union scalar x =
+        op == OP_CONTRACT ? apply(OP_MUL, dtype, operands[0], operands[1]) : operands[0];
+    enum op join = op == OP_MAX ? OP_MAXIMUM : op == OP_MIN ? OP_MINIMUM : OP_ADD;
+    cell->total = run->first ? x : apply(join, dtype, cell->total, x);
+    cell->value = rounded(dtype, cell->total);
+}
+
+static int64_t position(const struct run *run, const struct instruction *instruction,
+                        union scalar row) {
+    int64_t at = instruction->access.offset;
+    for (int dim = 0; dim < run->kernel->rank; dim++)
+        at += instruction->access.strides[dim] * run->point[dim];
+    return at + instruction->pitch * MAX(MIN(row.integer, instruction->limit - 1), 0);
+}
+
+static void run_part(const struct run *run, bool inner) {
+    const struct instruction *body = run->kernel->body.items;
+    for (int i = 0; i < run->kernel->body.count; i++) {
+        if (!(inner ? run->places[i].inner || body[i].code == CODE_REDUCE : run->places[i].tail))
+            continue;
+        const struct instruction *own = &body[i];
+        struct cell *cell = &run->cells[i];
+        union scalar operands[3] = {0};
+        enum dtype from = own->dtype;
+        for (int k = 0; k < 3 && own->operands[k] != NO_OPERAND; k++) {
+            operands[k] = run->cells[own->operands[k]].value;
+            from = body[own->operands[k]].dtype;
+        }
+        int64_t at = position(run, own, operands[own->code == CODE_ACCUMULATE]);
+        switch (own->code) {
+        case CODE_CONSTANT: cell->value = own->scalar; break;
+        case CODE_INDEX:
+            cell->value =
+                interpret_scalar(OP_CAST, DTYPE_I64, own->dtype, &(union scalar){.integer = at});
+            break;
+        case CODE_LOAD: cell->value = scalar_load(own->dtype, cell->base, at); break;
+        case CODE_COMPUTE:
+            cell->value = interpret_scalar(own->op, from, own->dtype, operands);
+            break;
+        case CODE_REDUCE:
+        case CODE_PREFIX:
+            if (inner) feed(run, own, cell, operands);
+            break;
+        case CODE_ACCUMULATE:
+            operands[0] =
+                apply(OP_ADD, own->dtype, scalar_load(own->dtype, cell->base, at), operands[0]);
+            /* fall through */
+        case CODE_STORE: scalar_store(own->dtype, cell->base, at, operands[0]); break;
+        }
+    }
+}
+
+/* Moves to the next point along these dimensions. After the last it is back at the first. */
+static bool advance(struct run *run, axis_set dims) {
+    for (int dim = run->kernel->rank - 1; dim >= 0; dim--) {
+        if (!axis_in(dims, dim)) continue;
+        if (++run->point[dim] < run->kernel->extents[dim]) return true;
+        run->point[dim] = 0;
+    }
+    return false;
+}
+
+static void run_kernel(const struct frame *frame, const struct kernel *kernel) {
+    struct arena arena = {.error = test_arena->error};
+    struct run run = {.kernel = kernel,
+                      .places = kernel_placements(&arena, kernel),
+                      .cells = ARENA_ARRAY(&arena, struct cell, kernel->body.count)};
+    for (int i = 0; i < kernel->body.count; i++)
+        if (kernel->body.items[i].buffer)
+            run.cells[i].base = address_of(frame, kernel->body.items[i].buffer);
+    do {
+        for (run.first = true; run.first || advance(&run, kernel->reduced); run.first = false)
+            run_part(&run, true);
+        run_part(&run, false);
+    } while (advance(&run, kernel_parallel_dims(kernel)));
+    if (kernel->scratch) memset(address_of(frame, kernel->scratch), 0x7b, kernel->scratch->bytes);
+    arena_release(&arena);
+}
+
+static void run_steps(const struct frame *frame, const step_list *steps) {
+    for (int i = 0; i < steps->count; i++) {
+        const struct step *step = steps->items[i];
+        if (step->kind == STEP_KERNEL) run_kernel(frame, step->kernel);
+        if (step->kind == STEP_BRANCH && *address_of(frame, step->condition) == step->when)
+            run_steps(frame, &step->body);
+        for (int64_t trip = 0; step->kind == STEP_LOOP && trip < step->trips; trip++) {
+            int64_t index = step->reverse ? step->trips - 1 - trip : trip;
+            run_steps(&(struct frame){frame, step, index, frame->arena, frame->ports}, &step->body);
+        }
+    }
+}
+
+void interpret_plan(const struct plan *plan, void *const *tensors) {
+    char *arena =
+        memset(arena_allocate(test_arena, plan->scratch_bytes, 1), 0x7b, plan->scratch_bytes);
+    run_steps(&(struct frame){.arena = arena, .ports = tensors}, &plan->steps);
+}
