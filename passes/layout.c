@@ -131,7 +131,9 @@ static ir_value store_node(struct walk *walk, ir_value node) {
 }
 
 static void choose_for_step(struct walk *walk) {
-    if (!walk->state) walk->state = choose_orders(walk->arena, walk->source);
+    if (!walk->state)
+        walk->state =
+            choose_orders(walk->arena, walk->source, !walk->compilation->strategy.keep_in_loops);
 }
 
 static bool has_a_choice(ir_value node) {

@@ -95,8 +95,9 @@ static ir_value select_first(struct graph *graph, ir_value reduction, const ir_v
         selection.searched = axes_under_view(x, selection.searched);
     }
     if (!only_varying_operand(&selection, x)) return NULL;
-    ir_value chosen = chosen_elements(graph, graph_copy(graph, reduction, map));
-    return selected(&selection, x, chosen, 0);
+    ir_value copy = graph_copy(graph, reduction, map);
+    return arena_failed(graph->arena) ? NULL
+                                      : selected(&selection, x, chosen_elements(graph, copy), 0);
 }
 
 /* Marks what a derivative may be taken through: all that a differentiated value depends on. */

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+enum { LEAST_TRIPS = 8, FEW_ROWS = 48, LARGEST_COPY = 4 << 20 };
+
 /* The axes from[i] of one value are the axes to[i] of another. The other's remaining axes, such as
  * the one that a loop stacks along, go outermost. */
 struct site_link {
@@ -19,6 +21,7 @@ typedef LIST(struct site *) site_list;
 
 struct ordering {
     struct arena *arena;
+    bool may_copy;
     site_list convolutions, products, others, queue;
     axis_set singles[MAX_RANK + 1]; /* each axis alone; from 1 on, each axis one place later */
 };
@@ -57,12 +60,43 @@ static void link_reshape(struct ordering *ordering, struct site *operand, struct
     link_both_ways(ordering, operand, (struct site_link){site, runs->from, runs->to, runs->count});
 }
 
+/* The order that has an operand's own indices innermost, so that it can be read as vectors. */
+static struct axis_list vector_order(const struct product *product, int side) {
+    struct axis_list labels = product_labels(product, side), order = {0};
+    for (int own = 0; own < 2; own++)
+        for (int axis = 0; axis < labels.count; axis++)
+            if (axis_in(product_free_indices(product, side), labels.items[axis]) == own)
+                axis_push(&order, axis);
+    return order;
+}
+
+/* A matrix that a long loop multiplies by a few rows on every trip would be turned on every trip.
+ * One copy before the loop does it for all of them. */
+static void order_captures(ir_value scan, struct site *inner) {
+    const value_list *nodes = &scan->attributes.body->nodes;
+    for (int id = 0; id < nodes->count && scan->attributes.length >= LEAST_TRIPS; id++) {
+        if (nodes->items[id]->op != OP_CONTRACT) continue;
+        struct product product = product_of(nodes->items[id]);
+        for (int side = 0; side < 2 && product_is_plain(&product); side++) {
+            ir_value x = product.operands[side];
+            if (x->op != OP_PARAMETER || passing_of(scan, x->attributes.index) != PASS_CAPTURE ||
+                inner[x->id].chosen || type_bytes(&x->type) > LARGEST_COPY ||
+                product_points(&product, product_free_indices(&product, !side)) > FEW_ROWS ||
+                product_points(&product, product_free_indices(&product, side)) <= FEW_ROWS)
+                continue;
+            inner[x->id].order = vector_order(&product, side);
+            inner[x->id].chosen = true;
+        }
+    }
+}
+
 static struct site *link_graph(struct ordering *ordering, const struct graph *graph);
 
 static void link_block(struct ordering *ordering, struct site *sites, ir_value block) {
     const struct graph *bodies[] = {block->attributes.body, block->attributes.otherwise};
     for (int side = 0; side < 2 && bodies[side]; side++) {
         struct site *inner = sites[block->id].bodies[side] = link_graph(ordering, bodies[side]);
+        if (inner && ordering->may_copy) order_captures(block, inner);
         for (int i = 0; inner && i < bodies[side]->parameters.count; i++) {
             struct site *parameter = &inner[bodies[side]->parameters.items[i]->id];
             link_alike(ordering, parameter, &sites[block->operands[first_argument(block) + i]->id]);
@@ -242,8 +276,8 @@ static bool has_fixed_order(ir_value node) {
     return node->op == OP_GATHER || node->op == OP_SCATTER;
 }
 
-struct site *choose_orders(struct arena *arena, const struct graph *step) {
-    struct ordering ordering = {.arena = arena};
+struct site *choose_orders(struct arena *arena, const struct graph *step, bool may_copy) {
+    struct ordering ordering = {.arena = arena, .may_copy = may_copy};
     for (int axis = 0; axis <= MAX_RANK; axis++) ordering.singles[axis] = 1U << axis;
     struct site *sites = link_graph(&ordering, step);
     if (!sites) return NULL;

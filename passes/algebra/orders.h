@@ -15,7 +15,8 @@ struct site {
     LIST(struct site_link) links;
 };
 
-/* One for each node of the step, by id. NULL on failure. */
-struct site *choose_orders(struct arena *arena, const struct graph *step);
+/* One for each node of the step, by id. With `may_copy`, a loop may be given a copy of a matrix
+ * in an order that suits it. NULL on failure. */
+struct site *choose_orders(struct arena *arena, const struct graph *step, bool may_copy);
 
 #endif

@@ -171,6 +171,23 @@ static const struct example simplify_examples[] = {
      "y = cond(less(constant(f64, 1), 2)) { yield sin(x) } else { yield cos(x) }\n"
      "output y\n",
      "output y = sin(x)\n"},
+    /* Scans that walk in step over the same operands share their work. */
+    {"input x: f64[3]; input t: f64[3]",
+     "a = scan(s from x, length=4) { yield sin(s) }\n"
+     "_, b = scan(s from x, u from t, length=4) { yield sin(s), mul(u, cos(s)) }\n"
+     "output a; output b\n",
+     "v1, v2 = scan(v3 from x, v4 from t, length=4) {\n"
+     "    yield sin(v3), mul(v4, cos(v3))\n"
+     "}\n"
+     "output a = v1\n"
+     "output b = v2\n"},
+    /* One row for each table is a select, not a scatter. */
+    {"input g: f64[2]; input n: i32[2]", "output y = scatter(g, n, [2,3], axis=1)\n",
+     "v1: i32[2] = maximum(n, 0)\n"
+     "v2: i32[2] = minimum(v1, 2)\n"
+     "v3 = broadcast(iota(i32[3], axis=0), [2,3])\n"
+     "v4: bool[2,3] = equal(broadcast(v2, [2,3], axes=[1]), v3)\n"
+     "output y = where(v4, broadcast(g, [2,3], axes=[1]), 0)\n"},
 };
 
 static const struct example normalise_examples[] = {
@@ -203,6 +220,15 @@ static const struct example layout_examples[] = {
      "v2 = tanh(v1)\n"
      "v3: f64[2,4,4] = contract(b[k,l,m] * v2[i,j+m,l] -> [i,j,k], j<4)\n"
      "output y = sum(mul(v3, v3), axes=[0,1])\n"},
+    /* A matrix that a long loop reads across its rows is turned once, before the loop. */
+    {"input h: f64[2,50]; input w: f64[50,50]",
+     "y = scan(s from h, length=8) { yield tanh(contract(s[i,k] * w[j,k] -> [i,j])) }\n"
+     "output y\n",
+     "v1 = transpose(w, order=[1,0])\n"
+     "v2 = scan(v3 from h, length=8, with=[v1]) {\n"
+     "    yield tanh(contract(v3[i,k] * v1[k,j] -> [i,j]))\n"
+     "}\n"
+     "output y = v2\n"},
 };
 
 static void check_example(void (*pass)(struct compilation *), const struct example *example) {
