@@ -57,8 +57,9 @@ static bool alters_derivatives(ir_value node) {
 /* The first node at any depth inside a body, which may be NULL, that passes the test. */
 static ir_value find_inside(const struct graph *body, bool (*test)(ir_value)) {
     for (int id = 0; body && id < body->nodes.count; id++) {
-        ir_value node = body->nodes.items[id], found = test(node) ? node : NULL;
-        if (!found) found = find_inside(node->attributes.body, test);
+        ir_value node = body->nodes.items[id];
+        if (test(node)) return node;
+        ir_value found = find_inside(node->attributes.body, test);
         if (!found) found = find_inside(node->attributes.otherwise, test);
         if (found) return found;
     }

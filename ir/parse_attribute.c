@@ -47,7 +47,10 @@ static int axes_rank(const struct call_draft *call) {
 
 /* Counting from the end if it is negative. */
 static int take_axis(struct lexer *lexer, int rank) {
-    if (rank == 0) fail_at_token(lexer, lexer->token, "a scalar has no axes");
+    if (rank == 0) {
+        fail_at_token(lexer, lexer->token, "a scalar has no axes");
+        return 0;
+    }
     int axis = (int)take_integer(lexer, -rank, rank - 1);
     return axis < 0 ? axis + rank : axis;
 }

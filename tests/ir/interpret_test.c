@@ -98,7 +98,8 @@ START_TEST(each_op_gives_its_value) {
         if (k > 0) text_put(&text, " ");
         spell_scalar(&text, type->dtype, scalar_load(type->dtype, tensors[0], k));
     }
-    ck_assert_msg(strcmp(text.bytes, cases[_i][1]) == 0, "%s is %s", cases[_i][0], text.bytes);
+    ck_assert_msg(strcmp(text_string(&text), cases[_i][1]) == 0, "%s is %s", cases[_i][0],
+                  text.bytes);
 }
 
 START_TEST(updates_land_together) {
