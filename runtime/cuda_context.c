@@ -24,6 +24,23 @@ bool cuda_wait(const struct cuda_context *cuda, cuda_status status, const char *
     return driver_succeeded(&cuda->api, status ? status : waited, action, error);
 }
 
+bool cuda_owns(const struct cuda_context *cuda, const void *address, const char *name,
+               const char *quote, struct error *error) {
+    unsigned type = 0;
+    cuda_status status =
+        cuda->api.pointer_attribute(&type, POINTER_MEMORY_TYPE, address_of(address));
+    if (status != 0 && status != STATUS_INVALID_VALUE)
+        return driver_succeeded(&cuda->api, status, "look up an address", error);
+    return (status == 0 && type == MEMORY_TYPE_DEVICE) ||
+           fail(error, "the memory given for %s%s%s is not on the GPU", quote, name, quote);
+}
+
+/* Of all that is cleared or copied here, only the state can be memory that the host supplied. */
+static bool enter_at(const struct cuda_context *cuda, const void *address, struct error *error) {
+    return cuda_enter(cuda, error) &&
+           (cuda_owns(cuda, address, "the state", "", error) || cuda_leave(cuda, false, error));
+}
+
 static bool set_up(struct cuda_context *cuda, struct error *error) {
     const struct driver_api *api = &cuda->api;
     if (!load_driver(&cuda->api, &cuda->device, &cuda->arch, error)) return false;
@@ -95,14 +112,14 @@ void cuda_release(void *context, void *memory) {
 
 bool cuda_clear(void *context, void *memory, size_t bytes, struct error *error) {
     const struct cuda_context *cuda = context;
-    if (!cuda_enter(cuda, error)) return false;
+    if (!enter_at(cuda, memory, error)) return false;
     cuda_status status = cuda->api.fill(address_of(memory), 0, bytes, cuda->stream);
     return cuda_leave(cuda, cuda_wait(cuda, status, "clear memory", error), error);
 }
 
 bool cuda_upload(void *context, void *to, const void *host, size_t bytes, struct error *error) {
     const struct cuda_context *cuda = context;
-    if (!cuda_enter(cuda, error)) return false;
+    if (!enter_at(cuda, to, error)) return false;
     bool copied = true;
     for (size_t done = 0; done < bytes && copied; done += STAGING_BYTES) {
         size_t part = MIN(bytes - done, STAGING_BYTES);
@@ -116,7 +133,7 @@ bool cuda_upload(void *context, void *to, const void *host, size_t bytes, struct
 
 bool cuda_download(void *context, void *host, const void *from, size_t bytes, struct error *error) {
     const struct cuda_context *cuda = context;
-    if (!cuda_enter(cuda, error)) return false;
+    if (!enter_at(cuda, from, error)) return false;
     bool copied = true;
     for (size_t done = 0; done < bytes && copied; done += STAGING_BYTES) {
         size_t part = MIN(bytes - done, STAGING_BYTES);

@@ -36,6 +36,11 @@ bool cuda_leave(const struct cuda_context *cuda, bool succeeded, struct error *e
 bool cuda_wait(const struct cuda_context *cuda, cuda_status status, const char *action,
                struct error *error);
 
+/* Fails unless the address is on the GPU: a kernel that followed a host's pointer would poison the
+ * whole process. The error puts `quote` on each side of `name`. The context must be current. */
+bool cuda_owns(const struct cuda_context *cuda, const void *address, const char *name,
+               const char *quote, struct error *error);
+
 /* Loads cuBLAS and makes its handle, once. The context must be current. */
 bool cuda_need_blas(struct cuda_context *cuda, struct error *error);
 bool blas_succeeded(const struct cuda_context *cuda, cuda_status status, const char *action,

@@ -40,18 +40,6 @@ static int64_t constant_bytes(const struct job *job) {
     return round_up(image->constants.count, CUDA_SLOT_ALIGNMENT);
 }
 
-/* A kernel that followed a host pointer would poison the whole process. */
-static bool check_on_device(const struct cuda_context *cuda, const void *address, const char *name,
-                            struct error *error) {
-    unsigned type = 0;
-    cuda_status status =
-        cuda->api.pointer_attribute(&type, POINTER_MEMORY_TYPE, address_of(address));
-    if (status != 0 && status != STATUS_INVALID_VALUE)
-        return driver_succeeded(&cuda->api, status, "look up an address", error);
-    return (status == 0 && type == MEMORY_TYPE_DEVICE) ||
-           fail(error, "the memory given for \"%s\" is not on the GPU", name);
-}
-
 static bool place_ports(struct cuda_runner *runner, struct cuda_job *job, struct error *error) {
     const struct entry_descriptor *entry = job->job->entry;
     job->ports = ARENA_ARRAY(&runner->arena, cuda_address, entry->port_count);
@@ -63,7 +51,7 @@ static bool place_ports(struct cuda_runner *runner, struct cuda_job *job, struct
         job->ports[i] = port->role == ROLE_STATE ? address_of(state) : slot;
         slot += slot_bytes(port);
         if (port->role == ROLE_STATE && port->bytes &&
-            !check_on_device(runner->cuda, state, port->name, error))
+            !cuda_owns(runner->cuda, state, "the state", "", error))
             return false;
     }
     return true;
@@ -74,7 +62,7 @@ static bool prepare_job(struct cuda_runner *runner, struct cuda_job *job, void *
     const struct entry_descriptor *entry = job->job->entry;
     const struct cuda_image *image = entry->image;
     if (!place_ports(runner, job, error)) return false;
-    if (entry->scratch_bytes && !check_on_device(runner->cuda, arena, "the arena", error))
+    if (entry->scratch_bytes && !cuda_owns(runner->cuda, arena, "the arena", "", error))
         return false;
     if (image->constants.count &&
         !cuda_upload(runner->cuda, pointer_to(constants),
@@ -195,7 +183,7 @@ static bool run_job(const struct cuda_runner *runner, const struct cuda_job *job
     for (int i = 0; i < entry->port_count; i++) {
         const struct port_descriptor *port = &entry->ports[i];
         if (port->bytes && port->role != ROLE_STATE && job->job->on_device[i] &&
-            !check_on_device(runner->cuda, job->job->addresses[i], port->name, error))
+            !cuda_owns(runner->cuda, job->job->addresses[i], port->name, "\"", error))
             return false;
     }
     if (!cuda_wait(runner->cuda, queue_step(runner, job), "run the step", error)) return false;

@@ -3,6 +3,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
 file(GLOB support CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} support/*.c)
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.c)
+include(cudasim/toolkit.cmake)
 if(NOT TAUT_WITH_LLVM)
   list(FILTER support EXCLUDE REGEX llvm)
   list(FILTER tests EXCLUDE REGEX llvm)

@@ -2,7 +2,8 @@
 // than the simulator can check.
 
 #define __device__
-#define __forceinline__ inline
+// Inlined, or g++ would not report the load of a struct that is passed by value.
+#define __forceinline__ inline __attribute__((always_inline))
 // The static variables of an inline function are exported, which is how `shared` is found.
 #define __global__
 #define __launch_bounds__(...) inline

@@ -1,11 +1,15 @@
 # Builds the simulated GPU into cudasim/, which nothing installs, and runs the device tests on it.
-find_path(TAUT_CUDA_INCLUDE nvrtc.h PATHS /usr/local/cuda/include ENV CUDA_PATH PATH_SUFFIXES include)
-find_program(TAUT_CUDASIM_CXX g++)
-find_library(TAUT_CUDASIM_BLAS NAMES openblas blas)
+set(gpu_tests codegen/cuda/schemes runtime/cuda)
 
-if(NOT (TAUT_CUDA_INCLUDE AND TAUT_CUDASIM_CXX AND TAUT_CUDASIM_BLAS))
+if(NOT has_cudasim)
+  set(notice "SKIPPED: nothing runs on CUDA. That needs the CUDA 13 toolkit, g++ and a BLAS.")
+  message(WARNING ${notice})
+  file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
+       "set(CTEST_CUSTOM_POST_TEST \"echo *** ${notice}\")\n")
+  set_tests_properties(${gpu_tests} PROPERTIES DISABLED TRUE)
   return()
 endif()
+file(REMOVE ${PROJECT_BINARY_DIR}/CTestCustom.cmake)
 
 set(folder ${CMAKE_CURRENT_LIST_DIR})
 set(output ${PROJECT_BINARY_DIR}/cudasim)
@@ -29,3 +33,14 @@ foreach(library cudasim_driver cudasim_blas)
   target_link_options(${library} PRIVATE -fno-sanitize=all -Wl,-Bsymbolic-functions)
 endforeach()
 add_custom_target(cudasim DEPENDS cudasim_driver cudasim_blas)
+
+foreach(name planted runtime strictness)
+  # Linked in, they are also what the runtime finds when it loads the driver and cuBLAS by name.
+  target_link_libraries(cudasim_${name}_test PRIVATE -Wl,--no-as-needed cudasim_blas)
+endforeach()
+target_include_directories(cudasim_toolkit_test SYSTEM PRIVATE ${TAUT_CUDA_INCLUDE})
+target_compile_definitions(cudasim_toolkit_test PRIVATE CUDA_STUB="${TAUT_CUDA_STUB}")
+
+set(on_simulator LD_LIBRARY_PATH=path_list_prepend:${output} OPENBLAS_NUM_THREADS=set:1
+    TAUT_TEST_DEVICE=set:cuda)
+set_tests_properties(${gpu_tests} PROPERTIES ENVIRONMENT_MODIFICATION "${on_simulator}")

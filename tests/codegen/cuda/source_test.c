@@ -1,0 +1,143 @@
+/* What the generator writes and reports. No GPU is needed, and NVRTC checks the text if it is here.
+ */
+#include "codegen/cuda/archs.h"
+#include "codegen/cuda/nvrtc.h"
+#include "codegen/cuda/writer.h"
+#include "tests/support/cuda_plan.h"
+#include "tests/support/test.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++) count++;
+    return count;
+}
+
+/* A line break or a final backslash would let the rest of a name out of its comment. */
+START_TEST(names_stay_text) {
+    const struct compilation *compilation =
+        cuda_plan_of("input \"a */ <b> \\\"é\\\"\": f32[4]\n"
+                     "source \"odd */ <b> \\\"é\\\"\\n#error out\\x0d#error out\\\\\"\n"
+                     "scope \"x\\xe2\\x80\\xa8#error out ?\?/\\\\\"\n"
+                     "output y = exp(\"a */ <b> \\\"é\\\"\") @7",
+                     "");
+    const char *source = cuda_source_of(compilation);
+    ASSERT_CONTAINS(source, "// odd */ <b> \"é\"\\x0A#error out\\x0D#error out\\x5C:7 (x");
+    ck_assert_int_eq(occurrences(source, "\n#error") + occurrences(source, "\\\n"), 0);
+    ck_assert_int_eq(cuda_report_of(compilation).launches, 1);
+}
+END_TEST
+
+START_TEST(literals_are_exact_in_any_locale) {
+    static const struct {
+        enum dtype dtype;
+        union scalar value;
+        const char *text;
+    } rows[] = {
+        {DTYPE_F32, {.real = 0.1F}, "0.1f"},
+        {DTYPE_F32, {.real = -0.0}, "-0.0f"},
+        {DTYPE_F32, {.real = 16777215}, "16777215.0f"},
+        {DTYPE_F64, {.real = 0.1F}, "0.10000000149011612"},
+        {DTYPE_F64, {.real = 1e-8}, "1.e-08"},
+        {DTYPE_F64, {.real = -INFINITY}, "__uint_as_float(0xFF800000u)"},
+        {DTYPE_I64, {.integer = INT64_MIN}, "i64(1ull << 63)"},
+        {DTYPE_U64, {.integer = -1}, "18446744073709551615u"},
+    };
+#ifdef COMMA_LOCALE_DIR
+    setenv("LOCPATH", COMMA_LOCALE_DIR, 1);
+    ck_assert_ptr_nonnull(setlocale(LC_NUMERIC, "comma"));
+#endif
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        struct cuda_literal literal = cuda_literal(rows[i].dtype, rows[i].value);
+        ck_assert_str_eq(literal.text, rows[i].text);
+    }
+}
+END_TEST
+
+START_TEST(indices_are_wide_only_where_they_must_be) {
+    const char *text = "input x: u8[%s,65536]; output y = max(x, axes=[0]); output z = not(x)";
+    const char *small = cuda_source_of(cuda_plan_of(arena_format(test_arena, text, "16"), ""));
+    ck_assert_int_eq(occurrences(small, "const i64 i"), 0);
+    const struct compilation *large = cuda_plan_of(arena_format(test_arena, text, "65536"), "");
+    ASSERT_CONTAINS(cuda_source_of(large), "const i64 i0");
+    ck_assert_int_ge(cuda_report_of(large).bytes_moved, INT64_C(2) << 32);
+}
+END_TEST
+
+START_TEST(a_loop_is_written_once_and_counted_in_full) {
+    const struct compilation *compilation =
+        cuda_plan_of("state x: f32[4096,4096]\n"
+                     "update x = scan(h from x, length=1000) { yield sin(h) }",
+                     "");
+    ck_assert_int_eq(occurrences(cuda_source_of(compilation), "= sin("), 1);
+    struct cuda_report report = cuda_report_of(compilation);
+    ck_assert_int_ge(report.launches, 1000);
+    ck_assert_int_le(report.launches, 1002);
+    ck_assert_int_eq(report.bytes_moved, report.launches * 2 * 4096 * 4096 * 4);
+    ck_assert_int_eq(report.most_registers > 0, nvrtc_is_installed());
+}
+END_TEST
+
+START_TEST(a_loop_too_long_for_a_graph_is_refused) {
+    const struct compilation *compilation = cuda_plan_of(
+        "state x: f32\nupdate x = scan(h from x, length=5000000) { yield sin(h) }", "");
+    int64_t bytes;
+    ck_assert_ptr_null(cuda_image(compilation->plan, &compilation->settings.target, NULL, &bytes));
+    ASSERT_CONTAINS(test_arena->error->message, "5000000 trips");
+}
+END_TEST
+
+START_TEST(small_kernels_share_a_launch) {
+    struct cuda_report report = cuda_report_of(
+        cuda_plan_of("input x: f32[8,8]; input y: f32[5000]\n"
+                     "output a = sub(x, max(sub(x, sum(x, axes=[0])))); output b = neg(y)",
+                     ""));
+    ck_assert_int_eq(report.launches, 1);
+    ck_assert_int_ge(report.rows.items[0].kernels, 3);
+}
+END_TEST
+
+START_TEST(architectures_are_checked) {
+    int_list archs = {0};
+    ck_assert(parse_archs(test_arena, "sm_90,sm_120,sm_90", &archs));
+    ck_assert(archs.count == 2 && archs.items[0] == 90 && archs.items[1] == 120);
+    static const char *const wrong[] = {"", "90", "sm_9", "sm_90,", "sm_90a", "sm_1000", "sm_70"};
+    for (int i = 0; i < COUNT_OF(wrong); i++) {
+        *test_arena->error = (struct error){0};
+        ck_assert(!parse_archs(test_arena, wrong[i], &archs));
+        ASSERT_CONTAINS(test_arena->error->message, wrong[i]);
+    }
+}
+END_TEST
+
+START_TEST(ptx_moves_sixteen_bytes_at_once_and_fuses_nothing) {
+    const struct compilation *compilation =
+        cuda_plan_of("input x: f32[4096]; output y = add(mul(x, x), 3)", "arch=sm_75");
+    struct text ptx = {.arena = test_arena};
+    ck_assert(cuda_ptx(compilation->plan, &compilation->settings.target, &ptx));
+    ASSERT_CONTAINS(text_string(&ptx), ".target sm_75");
+    ASSERT_CONTAINS(text_string(&ptx), "ld.global.nc.v4.");
+    ASSERT_CONTAINS(text_string(&ptx), "st.global.v4.");
+    ASSERT_CONTAINS(text_string(&ptx), "mul.rn.f32"); /* which ptxas may not fuse */
+
+    compilation = cuda_plan_of("input x: f32[4]; output y = neg(x)", "arch=sm_99");
+    ck_assert(!cuda_ptx(compilation->plan, &compilation->settings.target, &ptx));
+    ASSERT_CONTAINS(test_arena->error->message, "NVRTC could not compile for sm_99");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, names_stay_text);
+    tcase_add_test(tests, literals_are_exact_in_any_locale);
+    tcase_add_test(tests, indices_are_wide_only_where_they_must_be);
+    tcase_add_test(tests, a_loop_is_written_once_and_counted_in_full);
+    tcase_add_test(tests, a_loop_too_long_for_a_graph_is_refused);
+    tcase_add_test(tests, small_kernels_share_a_launch);
+    tcase_add_test(tests, architectures_are_checked);
+    if (nvrtc_is_installed())
+        tcase_add_test(tests, ptx_moves_sixteen_bytes_at_once_and_fuses_nothing);
+}

@@ -1,0 +1,134 @@
+/* What only the simulator can show of the runtime: what a step asks of the driver, and what happens
+ * when the driver refuses. Each test also fails if it ends with anything unreleased. */
+#include "tests/cudasim/cudasim.h"
+#include "tests/support/cuda_model.h"
+
+#include <string.h>
+
+static const int32_t good[] = {1, 2};
+
+static taut_program *model(int side, const char *archs) {
+    return program_from_text(cuda_model_text(side),
+                             arena_format(test_arena, "device=cuda arch=%s", archs));
+}
+
+/* From a new store to the end of one step. Returns the error, or "". */
+static const char *train(taut_program *program) {
+    float loss = 0;
+    int64_t steps = 0;
+    taut_store *store = taut_store_new(&program, 1, 0);
+    taut_executor *executor = cuda_model_executor(store, good, &loss);
+    const char *error = taut_run(executor, program) ? taut_executor_error(executor)
+                        : taut_store_read(store, "steps", &steps, sizeof steps)
+                            ? taut_store_error(store)
+                            : "";
+    error = arena_string(test_arena, error);
+    ck_assert(*error || (steps == 1 && loss > 0));
+    taut_executor_free(executor);
+    taut_store_free(store);
+    return error;
+}
+
+START_TEST(a_step_is_one_graph_launch_and_allocates_nothing) {
+    taut_store *store = store_for(model(MODEL_WIDE, "sm_90"), 0);
+    float loss;
+    taut_executor *executor = cuda_model_executor(store, good, &loss);
+    struct cudasim before = cudasim;
+    for (int step = 0; step < 3; step++)
+        ASSERT_EXECUTOR_OK(executor, taut_run(executor, taut_store_program(store, 0)));
+    ck_assert_int_eq(cudasim.allocations, before.allocations);
+    ck_assert_int_eq(cudasim.pinned_allocations, before.pinned_allocations);
+    ck_assert_int_eq(cudasim.live_objects, before.live_objects);
+    ck_assert_int_eq(cudasim.graph_launches, before.graph_launches + 3);
+    ck_assert_int_eq(cudasim.products, before.products + 3);
+    /* The state stays where it is: only the input, the loss and the guard's report travel. */
+    ck_assert_int_eq(cudasim.uploaded_bytes, before.uploaded_bytes + 3 * sizeof good);
+    ck_assert_int_le(cudasim.downloaded_bytes, before.downloaded_bytes + 3 * 32);
+    taut_executor_free(executor);
+    taut_store_free(store);
+    ck_assert(cudasim.live_objects == 0 && cudasim.used_bytes == 0);
+}
+END_TEST
+
+START_TEST(each_call_of_the_driver_may_fail) {
+    taut_program *program = model(MODEL_WIDE, "sm_75"); /* for its smaller workspace */
+    ck_assert_str_eq(train(program), "");
+    int64_t calls = cudasim.calls, reported = 0;
+    cudasim.quiet = true;
+    for (int64_t n = 1; n <= calls; n++) {
+        cudasim.failing_call = cudasim.calls + n;
+        const char *error = train(program), *function = cudasim.failed_function;
+        const char *complaint = cudasim_take_complaint();
+        reported += *error != '\0';
+        if (*error) ASSERT_CONTAINS(error, " failed to ");
+        /* Only a call that cleans up may fail in silence, and nothing can be released without
+         * entering the context. */
+        bool enters = strstr(function, "CtxPush") != NULL;
+        ck_assert_msg(*error || enters || strstr(function, "CtxPop") || strstr(function, "Free") ||
+                          strstr(function, "Destroy") || strstr(function, "Unload") ||
+                          strstr(function, "Release"),
+                      "call %d, of %s, failed unnoticed", (int)n, function);
+        ck_assert_msg(!*complaint || (enters && strstr(complaint, "never released")),
+                      "after call %d, of %s, failed: %s", (int)n, function, complaint);
+    }
+    ck_assert_int_gt(reported, calls / 2);
+    taut_program_free(program);
+}
+END_TEST
+
+START_TEST(a_machine_that_cannot_run_it_says_why) {
+    taut_program *program = model(MODEL_NARROW, "sm_86");
+    struct cudasim usual = cudasim;
+    cudasim.has_device = false;
+    ASSERT_CONTAINS(train(program), "the NVIDIA driver sees none");
+    cudasim = usual;
+    cudasim.driver_version = 12040;
+    ASSERT_CONTAINS(train(program), "too old: it supports CUDA 12.4, and CUDA 13.0 (driver 580)");
+    cudasim = usual;
+    cudasim.arch = 80;
+    ASSERT_CONTAINS(train(program), "compile it for sm_80, not sm_86");
+    cudasim = usual;
+    cudasim.memory_bytes = 100;
+    ASSERT_CONTAINS(train(program), arena_format(test_arena,
+                                                 "too little GPU memory: %d bytes are needed, and "
+                                                 "100 of 100 are free",
+                                                 (int)taut_store_size(&program, 1)));
+    taut_program_free(program);
+}
+END_TEST
+
+/* The simulator refuses a cubin of another generation, and PTX that is too new. */
+START_TEST(each_gpu_gets_code_that_it_can_load) {
+    static const int archs[] = {75, 80, 89, 90, 100, 121};
+    taut_program *program = model(MODEL_NARROW, "sm_86,sm_75,sm_120");
+    for (int i = 0; i < COUNT_OF(archs); i++) {
+        cudasim.arch = archs[i];
+        ck_assert_str_eq(train(program), "");
+    }
+    taut_program_free(program);
+}
+END_TEST
+
+START_TEST(with_no_arch_named_it_compiles_for_the_gpu_at_hand) {
+    cudasim.arch = 89;
+    taut_program *program = program_from_text(cuda_model_text(MODEL_NARROW), "device=cuda");
+    ASSERT_CONTAINS(taut_program_report(program), "sm_89");
+    taut_program_free(program);
+
+    cudasim.arch = 70;
+    taut_graph *graph = graph_from_text(cuda_model_text(MODEL_NARROW));
+    taut_options *options = options_from_words("device=cuda");
+    ck_assert_ptr_null(taut_compile(graph, options));
+    ASSERT_CONTAINS(taut_graph_error(graph), "sm_70 is too old");
+    taut_options_free(options);
+    taut_graph_free(graph);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_step_is_one_graph_launch_and_allocates_nothing);
+    tcase_add_test(tests, each_call_of_the_driver_may_fail);
+    tcase_add_test(tests, a_machine_that_cannot_run_it_says_why);
+    tcase_add_test(tests, each_gpu_gets_code_that_it_can_load);
+    tcase_add_test(tests, with_no_arch_named_it_compiles_for_the_gpu_at_hand);
+}

@@ -1,0 +1,67 @@
+/* Taut declares NVIDIA's functions for itself, so that it builds without the toolkit. This holds
+ * those declarations to the toolkit's headers and its real libraries. The simulator has no part. */
+#include "codegen/cuda/nvrtc.h"
+#include "tests/support/test.h"
+
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <nvrtc.h>
+#include <string.h>
+
+#define SAME_VALUE(ours, theirs, value) _Static_assert((int)(ours) == (int)(theirs), #theirs);
+CUDA_CONSTANTS(SAME_VALUE)
+
+#define SAME_SIGNATURE(field, symbol, ...)                                                         \
+    _Static_assert(_Generic(&symbol, cuda_status(*)(__VA_ARGS__): 1, default: 0), #symbol);
+DRIVER_FUNCTIONS(SAME_SIGNATURE)
+BLAS_FUNCTIONS(SAME_SIGNATURE)
+NVRTC_FUNCTIONS(SAME_SIGNATURE)
+
+/* The headers turn a bare name into its current version with a macro. */
+#define SPELL(name) #name
+#define SPELL_EXPANDED(name) SPELL(name)
+#define SPELLINGS(field, symbol, ...) {#symbol, SPELL_EXPANDED(symbol)},
+
+START_TEST(each_name_is_the_current_version) {
+    static const char *const names[][2] = {DRIVER_FUNCTIONS(SPELLINGS) BLAS_FUNCTIONS(SPELLINGS)};
+    for (int i = 0; i < COUNT_OF(names); i++) ck_assert_str_eq(names[i][0], names[i][1]);
+}
+END_TEST
+
+START_TEST(the_real_cublas_has_each_function) {
+    struct blas_api api;
+    ck_assert_msg(load_blas(&api, test_arena->error), "%s", test_arena->error->message);
+    ck_assert_str_eq(api.status_name(CUBLAS_STATUS_ALLOC_FAILED), "CUBLAS_STATUS_ALLOC_FAILED");
+}
+END_TEST
+
+/* The stub has all of the real driver's symbols, so this also finds each of ours. */
+START_TEST(the_toolkits_stub_is_no_driver) {
+    struct driver_api api;
+    int device, arch;
+    ck_assert_ptr_nonnull(dlopen(CUDA_STUB, RTLD_NOW));
+    ck_assert(!load_driver(&api, &device, &arch, test_arena->error));
+    ASSERT_CONTAINS(test_arena->error->message, "only the toolkit's stub");
+}
+END_TEST
+
+START_TEST(a_missing_or_old_library_is_named) {
+    static const char *const symbols[] = {"cuFromTheFuture", NULL};
+    struct error missing = {0}, old = {0};
+    void *function;
+    ck_assert(!load_library(&(struct library){"the driver", "libcuda.so.0", symbols}, &function,
+                            &missing));
+    ASSERT_CONTAINS(missing.message, "needs the driver, which did not load: libcuda.so.0");
+    ck_assert(!load_library(&(struct library){"the driver", CUDA_STUB, symbols}, &function, &old));
+    ASSERT_CONTAINS(old.message, "the driver is too old");
+    ASSERT_CONTAINS(old.message, "lacks cuFromTheFuture");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, each_name_is_the_current_version);
+    tcase_add_test(tests, the_real_cublas_has_each_function);
+    tcase_add_test(tests, the_toolkits_stub_is_no_driver);
+    tcase_add_test(tests, a_missing_or_old_library_is_named);
+}

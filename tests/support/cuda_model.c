@@ -1,0 +1,19 @@
+#include "tests/support/cuda_model.h"
+
+const char *cuda_model_text(int side) {
+    return arena_format(test_arena,
+                        "input at: i32[2]; state w: f32[%d,%d] = 0.0078125; state steps: i64\n"
+                        "square = contract(w[i,k] * w[k,j] -> [i,j])\n"
+                        "rows = sum(gather(square, at), axes=[1])\n"
+                        "output loss = sum(mul(rows, literal(f32[2], [3, 5])))\n"
+                        "update w = mul(w, 0.5); update steps = add(steps, 1)",
+                        side, side);
+}
+
+taut_executor *cuda_model_executor(taut_store *store, const int32_t at[2], float *loss) {
+    taut_executor *executor = taut_executor_new(store);
+    const taut_program *program = taut_store_program(store, 0);
+    taut_bind_input(executor, program, "at", at, 2 * sizeof *at);
+    taut_bind_output(executor, program, "loss", loss, sizeof *loss);
+    return executor;
+}
