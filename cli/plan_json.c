@@ -85,7 +85,7 @@ static json_t *steps_json(const struct plan_view *view) {
         entry = with_number(entry, "live_bytes", view->lifetimes->live_bytes[i]);
         if (step->kind == STEP_KERNEL) {
             entry = with(entry, "shape", json_string(show_kernel(arena, step->kernel)));
-            entry = with_number(entry, "flops", kernel_flops(step->kernel));
+            entry = with_number(entry, "flops", kernel_flops(step->kernel, arena->error));
             entry = with_number(entry, "bytes_moved", kernel_traffic(step->kernel));
         }
         if (step->kind == STEP_LOOP) entry = with_number(entry, "trips", step->trips);

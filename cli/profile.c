@@ -125,7 +125,7 @@ static void print_kernels(struct arena *arena, struct profile *profile) {
         }
         const struct kernel *kernel = row->moment->step->kernel;
         double calls = calls_of(row, steps), giga = 1e9 * row->step_seconds;
-        double own_flops = calls * (double)kernel_flops(kernel);
+        double own_flops = calls * (double)kernel_flops(kernel, arena->error);
         double own_bytes = calls * (double)kernel_traffic(kernel);
         printf(" %8.2f %8.2f %7.6g %6d  %s  %s\n", own_flops / giga, own_bytes / giga, calls,
                row->number, show_kernel(arena, kernel), show_origin(arena, kernel->origin));

@@ -147,9 +147,8 @@ void kernel_print(struct text *text, const struct kernel *kernel) {
     for (int i = 0; i < kernel->body.count; i++) print_instruction(text, kernel, i, &arguments);
 }
 
-int64_t kernel_flops(const struct kernel *kernel) {
-    struct error error = {0};
-    struct arena arena = {.error = &error};
+int64_t kernel_flops(const struct kernel *kernel, struct error *error) {
+    struct arena arena = {.error = error};
     const struct placement *places = kernel_placements(&arena, kernel);
     int64_t flops = 0;
     for (int i = 0; places && i < kernel->body.count; i++) {

@@ -106,7 +106,7 @@ int argument_position(const buffer_list *arguments, const struct buffer *buffer)
  * when they print alike. */
 void kernel_print(struct text *text, const struct kernel *kernel);
 
-int64_t kernel_flops(const struct kernel *kernel);
+int64_t kernel_flops(const struct kernel *kernel, struct error *error);
 /* The bytes that it must read and write, counting each element once for each access. */
 int64_t instruction_bytes(const struct kernel *kernel, const struct instruction *instruction);
 int64_t kernel_traffic(const struct kernel *kernel);

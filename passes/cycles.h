@@ -5,8 +5,9 @@
 #include "ir/target.h"
 #include "passes/lifetime.h"
 
-double kernel_cycles(const struct target *target, const struct kernel *kernel);
+double kernel_cycles(const struct target *target, const struct kernel *kernel, struct error *error);
 /* Counts every trip of every loop. */
-double plan_cycles(const struct target *target, const struct lifetimes *lifetimes);
+double plan_cycles(const struct target *target, const struct lifetimes *lifetimes,
+                   struct error *error);
 
 #endif

@@ -47,7 +47,7 @@ static void measure(struct ladder *ladder, struct rung *rung, const struct compi
     rung->leeway = trial->leeway;
     rung->has_loops = trial->module.step->depth > 0;
     rung->bytes = trial->plan->scratch_bytes;
-    rung->cycles = plan_cycles(&trial->settings.target, lifetimes);
+    rung->cycles = plan_cycles(&trial->settings.target, lifetimes, trial->arena->error);
     if (rung->bytes <= trial->settings.budget &&
         (!ladder->fastest.threads || rung->cycles < ladder->fastest.cycles))
         ladder->fastest = *rung;

@@ -153,7 +153,8 @@ static bool run_round(struct compilation *compilation, struct arena *arena) {
         count += make_offer(&round, plan->buffers.items[id], &offers[count]);
     qsort(offers, count, sizeof *offers, cheapest_first);
 
-    double allowed = most_slowdown * plan_cycles(&compilation->settings.target, lifetimes),
+    double allowed = most_slowdown * plan_cycles(&compilation->settings.target, lifetimes,
+                                                 compilation->arena->error),
            spent = 0;
     for (int i = 0; i < count && spent < allowed; i++) spent += take_offer(&round, &offers[i]);
     if (!arena_failed(arena)) rewrite_steps(&round, buffer_count);

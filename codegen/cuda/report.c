@@ -67,7 +67,7 @@ static struct launch_report describe(const struct reporter *reporter, const stru
             const struct part *part = launch->chains.items[i].items[j];
             int64_t bytes = part_traffic(part);
             row.bytes_moved += bytes;
-            if (part->inner) row.flops += kernel_flops(part->kernel);
+            if (part->inner) row.flops += kernel_flops(part->kernel, reporter->arena->error);
             if (bytes > most) row.origin = part->kernel->origin;
             most = MAX(most, bytes);
         }

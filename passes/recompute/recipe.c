@@ -148,7 +148,8 @@ bool find_recipe(struct recipe *recipe) {
     recipe->fuel = MOST_KERNELS;
     if (!remake(recipe, recipe->goal)) return false;
     for (int i = 0; i < recipe->stages.count; i++)
-        recipe->cycles += kernel_cycles(recipe->target, recipe->stages.items[i].kernel);
+        recipe->cycles +=
+            kernel_cycles(recipe->target, recipe->stages.items[i].kernel, recipe->arena->error);
     recipe->cycles *= (double)recipe->lifetimes->moments.items[recipe->moment].runs;
     return true;
 }

@@ -93,12 +93,23 @@ START_TEST(a_thousand_steps_allocate_nothing) {
     for (int i = 0; i < 2; i++) taut_program_free(programs[i]);
 }
 
+/* Smaller than the usual model, since it is compiled fifty times. Each has another constant. */
+static taut_graph *one_layer(int number) {
+    taut_graph *g = taut_graph_new();
+    taut_val x = taut_input(g, "x", TAUT_F32, MODEL_ROWS, MODEL_FEATURES);
+    taut_val w = taut_state("w", taut_zeros(g, TAUT_F32, MODEL_FEATURES, MODEL_CLASSES));
+    taut_val loss = taut_cross_entropy(taut_matmul(x, w), taut_input(g, "y", TAUT_I32, MODEL_ROWS));
+    taut_minimize("adam", "adam", loss, w, 0.1 + 0.001 * number);
+    taut_output("loss", loss);
+    return g;
+}
+
 START_TEST(fifty_models_leave_memory_flat) {
     enum { MODELS = 50, SETTLING = 10, ALLOWED_BYTES = 1 << 20 };
     long settled = 0;
     for (int i = 0; i < MODELS; i++) {
         if (i == SETTLING) settled = bytes_held();
-        taut_store *store = store_for(model_program(256 - 16 * (i % 3), true, "threads=2"), i);
+        taut_store *store = store_for(program_from_graph(one_layer(i), "threads=2"), i);
         ck_assert_float_lt(train_model(store, 0, 20), 1);
         taut_store_free(store);
     }

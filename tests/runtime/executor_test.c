@@ -224,6 +224,12 @@ START_TEST(a_step_neither_heeds_nor_changes_the_floating_point_mode) {
     taut_executor_free(host.executor);
 }
 
+/* TSan cannot see the atomics with which LLVM guards what it makes on first use. */
+const char *__tsan_default_suppressions(void);
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void) {
+    return "race:libLLVM.so";
+}
+
 struct training {
     const char *threads;
     taut_store *store;

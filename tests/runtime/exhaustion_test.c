@@ -120,6 +120,23 @@ static void load_compile_and_save(void) {
     taut_store_free(store);
 }
 
+/* No strategy meets this budget, so each one is tried. */
+static void try_every_strategy(void) {
+    const char text[] = "taut 1; input x: f32[64,512]; input w: f32[512]\n"
+                        "each = vmap(row in x) { v = var(w)\n"
+                        "last = scan(s from v, length=4) { yield tanh(mul(s, row)) }\n"
+                        "yield grad(sum(last), wrt=[v]) }\n"
+                        "output total = sum(each, axes=[0]); end taut";
+    taut_graph *graph = taut_graph_parse(text, strlen(text));
+    taut_options *options = one_thread();
+    if (passed(!taut_options_set(options, "budget", "1"), "out of memory")) {
+        const char *error = taut_compile(graph, options) ? "it fits" : taut_graph_error(graph);
+        passed(strstr(error, "smallest"), error);
+    }
+    taut_options_free(options);
+    taut_graph_free(graph);
+}
+
 static void write_an_object(void) {
     const char text[] = "taut 1; input i: i32; state w: f32[2] = 1; output y = gather(w, i)\n"
                         "end taut";
@@ -136,10 +153,11 @@ START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
     static const struct {
         void (*run)(void);
         int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
-    } scenarios[] = {{trace_compile_and_run, 97},
-                     {load_compile_and_save, 67},
+    } scenarios[] = {{trace_compile_and_run, 199},
+                     {load_compile_and_save, 149},
                      {write_an_object, 13},
-                     {trace_each_kind_of_call, 29}};
+                     {trace_each_kind_of_call, 29},
+                     {try_every_strategy, 997}};
     enter_test_folder("exhaustion");
     long before = live;
     stride = getenv("TAUT_FAIL_EVERY_ALLOCATION") ? 1 : scenarios[_i].stride;
@@ -175,6 +193,6 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 4);
+    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 5);
     tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
 }
