@@ -23,6 +23,7 @@ static struct step *fill_step(struct arena *arena, struct buffer *buffer) {
     struct instruction store = new_instruction(CODE_STORE, buffer->type.dtype, buffer->origin);
     value.scalar = poison_for(buffer->type.dtype);
     store.operands[0] = kernel_add(arena, kernel, &value);
+    buffer->pieced = false; /* its pieces must now wait for the fill */
     store.buffer = buffer;
     store.access.strides[0] = 1;
     kernel_add(arena, kernel, &store);

@@ -171,10 +171,12 @@ static struct buffer *stand_in(const struct recipe *recipe, struct buffer *const
     return NULL;
 }
 
+/* A row stays as it is: it is redirected with the rest of its loop. */
 static struct buffer *take_operand(const struct recipe *recipe, struct buffer *buffer) {
     struct record *record = &recipe->records[buffer_root(buffer)->id];
     record->needed = true;
-    return record->copy && recipe->moment >= record->remade_at ? record->copy : buffer;
+    bool remade = record->copy && recipe->moment >= record->remade_at;
+    return remade && buffer->space != SPACE_SLICE ? record->copy : buffer;
 }
 
 /* A whole kernel's other results go to buffers that nothing reads. */
