@@ -96,8 +96,14 @@ static struct size compiled_size(const char *workload, int64_t inner_steps) {
 
 /* A larger constant may take a longer instruction, so the objects need not be equal to the byte. */
 START_TEST(code_does_not_grow_with_the_inner_steps) {
-    static const char *const looping[] = {"meta-adam-eval", "meta-adam", "maml-sine"};
-    struct size few = compiled_size(looping[_i], 10), many = compiled_size(looping[_i], 1000);
+    static const struct {
+        const char *workload;
+        int steps;
+    } rows[] = {{"meta-adam-eval", 10},
+                {"meta-adam", 10},
+                {"maml-sine", 1000}}; /* with few steps, its tasks are not worth chunking */
+    struct size few = compiled_size(rows[_i].workload, rows[_i].steps);
+    struct size many = compiled_size(rows[_i].workload, 100 * rows[_i].steps);
     ck_assert_int_eq(many.kernels, few.kernels);
     ck_assert_double_eq_tol(many.object_bytes, few.object_bytes, 0.02 * few.object_bytes);
     if (_i == 0) ck_assert_int_eq(many.scratch_bytes, few.scratch_bytes);

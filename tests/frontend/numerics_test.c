@@ -128,11 +128,10 @@ END_TEST
 /* The least scratch that the program can have, which makes it recompute whatever it can. */
 static void ask_for_least_scratch(void) {
     taut_options_set(options, "budget", "1");
-    taut_program_free(taut_compile(graph, options));
-    const char *refusal = taut_graph_error(graph);
-    const char *least = refusal ? strstr(refusal, "smallest") : NULL;
-    if (least)
-        taut_options_set_int(options, "budget", strtoll(strpbrk(least, "0123456789"), NULL, 10));
+    ck_assert_ptr_null(taut_compile(graph, options));
+    const char *least = strstr(taut_graph_error(graph), "smallest");
+    ck_assert_msg(least, "%s", taut_graph_error(graph));
+    taut_options_set_int(options, "budget", strtoll(strpbrk(least, "0123456789"), NULL, 10));
 }
 
 START_TEST(running_statistics_are_updated_once) {
