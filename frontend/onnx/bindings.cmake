@@ -16,12 +16,14 @@ if(NOT PROTOBUF_C_FOUND OR NOT TAUT_PROTOC_C OR NOT TAUT_ONNX_SCHEMA_DIR)
                       "-DTAUT_WITH_ONNX=OFF to build without it.")
 endif()
 
-set(bindings ${PROJECT_BINARY_DIR}/onnx_bindings)
-file(MAKE_DIRECTORY ${bindings})
-add_custom_command(OUTPUT ${bindings}/onnx.pb-c.c ${bindings}/onnx.pb-c.h VERBATIM
+set(onnx_bindings ${PROJECT_BINARY_DIR}/onnx_bindings)
+file(MAKE_DIRECTORY ${onnx_bindings})
+add_custom_command(OUTPUT ${onnx_bindings}/onnx.pb-c.c ${onnx_bindings}/onnx.pb-c.h VERBATIM
                    DEPENDS ${TAUT_ONNX_SCHEMA_DIR}/onnx.proto
-                   COMMAND ${TAUT_PROTOC_C} --c_out=${bindings} -I${TAUT_ONNX_SCHEMA_DIR} onnx.proto)
+                   COMMAND ${TAUT_PROTOC_C} --c_out=${onnx_bindings}
+                           -I${TAUT_ONNX_SCHEMA_DIR} onnx.proto)
+add_custom_target(onnx_bindings DEPENDS ${onnx_bindings}/onnx.pb-c.c)
 list(REMOVE_ITEM compiler_sources frontend/onnx/absent.c)
-list(APPEND compiler_sources ${bindings}/onnx.pb-c.c)
+list(APPEND compiler_sources ${onnx_bindings}/onnx.pb-c.c)
 list(APPEND compiler_libraries ${PROTOBUF_C_LINK_LIBRARIES})
-list(APPEND dependency_includes ${bindings} ${PROTOBUF_C_INCLUDE_DIRS})
+list(APPEND dependency_includes ${onnx_bindings} ${PROTOBUF_C_INCLUDE_DIRS})

@@ -12,7 +12,7 @@
 #define TAUT_HERE (call->site)
 
 /* No operator but a variadic one has more. */
-enum { MOST_INPUTS = 8, MOST_OUTPUTS = 3 };
+enum { MOST_INPUTS = 8, MOST_OUTPUTS = 4 };
 
 /* One application of a model. */
 struct import {

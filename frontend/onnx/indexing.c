@@ -93,15 +93,28 @@ taut_val import_gather_nd(struct call *call) {
     return taut_take(rows.table, rows.positions, 0);
 }
 
+/* How many updates each row has, shaped to broadcast against the table, and of its type. */
+static taut_val count_hits(struct call *call, struct rows rows) {
+    taut_val none = taut_zeros(call->import->graph, TAUT_I32, taut_dim(rows.table, 0));
+    taut_val hits =
+        taut_cast(taut_scatter_add(none, rows.positions, 1, 0), taut_dtype_of(rows.table));
+    return lay_along(call, hits, 0, taut_rank(rows.table));
+}
+
+/* The row's own value counts as one of them. Integers are rounded down. */
+static taut_val average_rows(struct call *call, struct rows rows, taut_val updates) {
+    taut_val sums = taut_scatter_add(rows.table, rows.positions, updates, 0);
+    taut_val counts = taut_add(count_hits(call, rows), 1), means = taut_div(sums, counts);
+    if (is_float(sums)) return means;
+    return taut_where(taut_less(taut_rem(sums, counts), 0), taut_sub(means, 1), means);
+}
+
 /* Taut's scatter only adds. Where updates replace one row more than once, which ONNX leaves
  * undefined, it gets their mean: right if they agree, as they do when a mask is filled in. */
 static taut_val replace_rows(struct call *call, struct rows rows, taut_val updates) {
     taut_val sums = taut_scatter_add(taut_zeros_like(rows.table), rows.positions, updates, 0);
-    taut_val none = taut_zeros(call->import->graph, TAUT_I32, taut_dim(rows.table, 0));
-    taut_val hits =
-        lay_along(call, taut_scatter_add(none, rows.positions, 1, 0), 0, taut_rank(sums));
-    taut_val means = taut_div(sums, taut_cast(taut_maximum(hits, 1), taut_dtype_of(sums)));
-    return taut_where(taut_greater(hits, 0), means, rows.table);
+    taut_val hits = count_hits(call, rows);
+    return taut_where(taut_greater(hits, 0), taut_div(sums, taut_maximum(hits, 1)), rows.table);
 }
 
 /* For the other reductions, every update is compared with every row. */
@@ -117,10 +130,20 @@ static taut_val combine_rows(struct call *call, struct rows rows, taut_val updat
                        new_ints(call, 1, 0), false);
 }
 
+static taut_val update_rows(struct call *call, struct rows rows, taut_val updates) {
+    enum { REPLACE, ADD, MEAN, MULTIPLY, HIGHEST };
+    switch (CHOICE("reduction", "none", "add", "mean", "mul", "max", "min")) {
+    case REPLACE: return replace_rows(call, rows, updates);
+    case ADD: return taut_scatter_add(rows.table, rows.positions, updates, 0);
+    case MEAN: return average_rows(call, rows, updates);
+    case MULTIPLY: return combine_rows(call, rows, updates, "prod");
+    case HIGHEST: return combine_rows(call, rows, updates, "max");
+    default: return combine_rows(call, rows, updates, "min");
+    }
+}
+
 static taut_val scatter_rows(struct call *call, struct rows rows, taut_val updates) {
-    static const char *const reductions[] = {NULL, NULL, "prod", "max", "min"};
     taut_val x = call->inputs[0];
-    int choice = CHOICE("reduction", "none", "add", "mul", "max", "min");
     struct type taken = type_of_tensor(call, taut_take(rows.table, rows.positions, 0));
     require_shape(call, updates, "the update", taken.dims, taken.rank);
     updates = join_first_axes(call, updates, taut_rank(rows.positions));
@@ -129,11 +152,8 @@ static taut_val scatter_rows(struct call *call, struct rows rows, taut_val updat
         rows.table = taut_cast(rows.table, TAUT_I64);
         updates = taut_cast(updates, TAUT_I64);
     }
-    taut_val result = choice == 0   ? replace_rows(call, rows, updates)
-                      : choice == 1 ? taut_scatter_add(rows.table, rows.positions, updates, 0)
-                                    : combine_rows(call, rows, updates, reductions[choice]);
     struct type type = type_of_tensor(call, x);
-    return reshape_to(call, taut_cast(result, type.dtype), &type);
+    return reshape_to(call, taut_cast(update_rows(call, rows, updates), type.dtype), &type);
 }
 
 taut_val import_scatter_elements(struct call *call) {

@@ -18,6 +18,8 @@ static const struct operator_row operators[] = {
     {"Sqrt", 6, "x", import_elementwise, "sqrt", ""},
     {"Exp", 6, "x", import_elementwise, "exp", ""},
     {"Log", 6, "x", import_elementwise, "log", ""},
+    {"Expm1", 29, "x", import_elementwise, "expm1", ""},
+    {"Log1p", 29, "x", import_elementwise, "log1p", ""},
     {"Erf", 9, "x", import_elementwise, "erf", ""},
     {"Sin", 7, "x", import_elementwise, "sin", ""},
     {"Cos", 7, "x", import_elementwise, "cos", ""},
@@ -137,8 +139,9 @@ static const struct operator_row operators[] = {
     {"MatMul", 1, "xx", import_matmul, "", ""},
     {"Gemm", 7, "xx|x", import_gemm, "", "alpha beta transA transB"},
     {"Einsum", 12, "x*", import_einsum, "", "equation"},
-    {"Attention", 23, "xxx|xxx", import_attention, "",
-     "is_causal q_num_heads kv_num_heads scale softcap softmax_precision qk_matmul_output_mode"},
+    {"Attention", 23, "xxx|xxxx", import_attention, "",
+     "is_causal q_num_heads kv_num_heads scale softcap softmax_precision qk_matmul_output_mode "
+     "left_window_size right_window_size"},
 
     {"Conv", 1, "xx|x", import_conv, "", WINDOW " group"},
     {"ConvTranspose", 1, "xx|x", import_conv_transpose, "",

@@ -55,7 +55,9 @@ operator_importer import_gather, import_gather_elements, import_gather_nd, impor
 /* reductions.c */
 operator_importer import_reduce, import_arg_extreme, import_cumsum, import_class_loss;
 /* products.c */
-operator_importer import_matmul, import_gemm, import_einsum, import_attention;
+operator_importer import_matmul, import_gemm, import_einsum;
+/* attention.c */
+operator_importer import_attention;
 /* windows.c */
 operator_importer import_conv, import_conv_transpose, import_max_pool, import_average_pool,
     import_global_pool, import_lrn;

@@ -25,6 +25,9 @@ struct resize {
     enum mapping mapping;
     double cubic;
     bool antialias, exclude_outside;
+    /* The corners are those of the output itself, as in PyTorch. Up to opset 17, ONNX's cases put
+     * them where they would be if its length had not been rounded. */
+    bool aligns_rounded;
 };
 
 struct stretch {
@@ -35,18 +38,19 @@ struct stretch {
 };
 
 /* Where in the input an output position lies. */
-static double source_of(enum mapping mapping, const struct stretch *axis, int64_t position) {
+static double source_of(const struct resize *resize, const struct stretch *axis, int64_t position) {
     double at = (double)position, last = (double)axis->from - 1;
     double width = axis->scale * (double)axis->from, centred = (at + 0.5) / axis->scale - 0.5;
-    double along = width > 1 ? at / (width - 1) : 0;
-    switch (mapping) {
+    double gaps = (resize->aligns_rounded ? (double)axis->to : width) - 1;
+    switch (resize->mapping) {
     case HALF_PIXEL: return centred;
     case HALF_PIXEL_SYMMETRIC: return centred + (last + 1) / 2 * (1 - (double)axis->to / width);
     case PYTORCH_HALF_PIXEL: return axis->to > 1 ? centred : 0;
-    case ALIGN_CORNERS: return width > 1 ? at * last / (width - 1) : 0;
+    case ALIGN_CORNERS: return gaps > 0 ? at * last / gaps : 0;
     case ASYMMETRIC: return at / axis->scale;
     case TF_HALF_PIXEL: return centred + 0.5;
-    case CROP: return last * (axis->start + (axis->end - axis->start) * (width > 1 ? along : 0.5));
+    case CROP:
+        return last * (axis->start + (axis->end - axis->start) * (gaps > 0 ? at / gaps : 0.5));
     }
     return 0;
 }
@@ -79,7 +83,7 @@ struct taps {
 
 static void fill_taps(const struct resize *resize, const struct stretch *axis, struct taps *taps,
                       int64_t output) {
-    double source = source_of(resize->mapping, axis, output), last = (double)axis->from - 1;
+    double source = source_of(resize, axis, output), last = (double)axis->from - 1;
     double first = resize->method == NEAREST ? nearest_to(resize->rounding, source)
                                              : floor(source) + 1 - (double)taps->count / 2;
     double total = 0;
@@ -190,6 +194,7 @@ taut_val import_resize(struct call *call) {
         .cubic = float_attribute(call, "cubic_coeff_a", -0.75),
         .antialias = int_attribute(call, "antialias", 0),
         .exclude_outside = int_attribute(call, "exclude_outside", 0),
+        .aligns_rounded = call->import->model->opset > 17,
     };
     taut_val x = call->inputs[0];
     if (resize.method != NEAREST && !is_float(x))

@@ -1,0 +1,68 @@
+/* The command takes an .onnx model wherever it takes a program. */
+#include "tests/cli/command.h"
+#include "tests/support/onnx_text.h"
+
+#include <taut/file.h>
+
+static void enter_with_model(void) {
+    enter_command_folder("cli_onnx");
+    put_onnx("m.onnx",
+             "input x f32[batch,2] ; output y f32[batch,1] ; tensor fc.weight f32[1,2] 2 3 ; "
+             "y = Gemm:fc x fc.weight transB=1");
+}
+
+static void put_tensor(const char *path, const char *name, taut_dtype dtype, const int64_t *dims,
+                       int32_t rank, const void *data) {
+    taut_file *file = taut_file_new();
+    taut_file_add(file, name, dtype, dims, rank, data);
+    ck_assert_int_eq(taut_file_write(file, path), TAUT_OK);
+    taut_file_free(file);
+}
+
+START_TEST(a_run_takes_its_dimensions_from_the_inputs) {
+    enter_with_model();
+    put_tensor("x.st", "x", TAUT_F64, TAUT_INTS(3, 2), (const double[]){1, 0, 0, 1, 1, 1});
+    put_tensor("w.st", "fc.weight", TAUT_F32, TAUT_INTS(1, 2), (const float[]){10, 20});
+    expect(0, "taut run m.onnx --in x.st", "y: f32[3,1] = [2, 3, 5]");
+    expect(0, "taut run m.onnx --in x=x.st --in w.st", "y: f32[3,1] = [10, 20, 30]");
+    expect(1, "taut run m.onnx --in x.st --dim batch=4",
+           "is f32[3,2], but the model declares f32[batch=4,2]");
+}
+END_TEST
+
+START_TEST(an_input_that_is_a_shape_becomes_a_constant) {
+    enter_command_folder("cli_onnx");
+    put_onnx("m.onnx", "input n i64[2] ; output y f32 ; y = ConstantOfShape n value=f32[1]:7");
+    put_tensor("n.st", "n", TAUT_I32, TAUT_INTS(2), (const int32_t[]){1, 2});
+    expect(0, "taut run m.onnx --in n.st", "y: f32[1,2] = [7, 7]");
+    expect(1, "taut plan m.onnx", "m.onnx:1: in node 1 (ConstantOfShape): \"n\" must be known");
+}
+END_TEST
+
+START_TEST(every_command_takes_a_model) {
+    enter_with_model();
+    expect(0, "taut dump m.onnx --dim batch=2 | taut run - --random-inputs", "y: f32[2,1]");
+    expect(0, "taut plan m.onnx --dim batch=2 --json", "\"state_bytes\"");
+    expect_status(0, "taut check m.onnx --dim batch=2");
+    expect(0, "taut profile m.onnx --dim batch=2 --steps 1", "m.onnx:1");
+    expect(0, "taut compile m.onnx --dim batch=2 -o net && cat net.h", "{\"fc.weight\", \"f32\"");
+}
+END_TEST
+
+START_TEST(a_wrong_model_or_size_is_refused) {
+    enter_with_model();
+    expect(1, "taut plan m.onnx", "give the dimension \"batch\" a size");
+    expect(1, "taut plan m.onnx --dim batch", "--dim takes NAME=N");
+    expect(1, "taut plan m.onnx --dim time=2", "open dimension called \"time\"");
+    expect(1, "taut plan - --dim batch=2 </dev/null", "--dim is for .onnx models");
+    expect(1, "head -c 40 m.onnx >cut.onnx; taut dump cut.onnx", "taut: cut.onnx: it is cut off");
+    expect(1, "taut dump absent.onnx", "taut: cannot read absent.onnx");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_run_takes_its_dimensions_from_the_inputs);
+    tcase_add_test(tests, an_input_that_is_a_shape_becomes_a_constant);
+    tcase_add_test(tests, every_command_takes_a_model);
+    tcase_add_test(tests, a_wrong_model_or_size_is_refused);
+}

@@ -1,0 +1,199 @@
+/* Files that are cut off, damaged or inconsistent, and calls that do not fit their model. */
+#include "base/text.h"
+#include "frontend/onnx/model.h"
+#include "tests/support/folder.h"
+#include "tests/support/onnx_text.h"
+#include "tests/support/traced.h"
+
+#include <string.h>
+
+#define PORTS "input x f32[2,3] ; output y f32 ; "
+
+static const char dense[] = "input x f32[batch,3] ; input z f32[batch,2] ; output y f32[batch,2] ; "
+                            "tensor w f32[3,2] ; p = MatMul:first x w ; y = Add p z";
+
+/* The first error in tracing the model as it declares itself, or "". It frees the model. */
+static const char *import_error(taut_onnx *model, taut_val sizes) {
+    taut_onnx_apply(model, taut_onnx_weights(model, graph), taut_onnx_inputs(model, graph, sizes));
+    taut_onnx_free(model);
+    return arena_string(test_arena, or_empty(taut_graph_error(graph)));
+}
+
+static const struct {
+    const char *model, *error;
+} inconsistent[] = {
+    {PORTS "a = TopK:best x ; b = Det x ; c = TopK:worst x ; y = Relu x colour=red",
+     "model.onnx: unsupported operators: TopK (\"best\", \"worst\"); Det (node 2); "
+     "Relu with the attribute \"colour\" (node 4)"},
+    {PORTS "y = If x then_branch={ t = NonZero:inner x ; output t f32 ; }", "NonZero (\"inner\")"},
+    {"opset 6 ; " PORTS "y = Add x x", "Add before opset 7"},
+    {"opset 99 ; " PORTS "y = Relu x", "it has opset 99"},
+    {PORTS "y = Add:sum x t ; t = Relu x",
+     "sum (Add): it reads \"t\", which nothing before it defines"},
+    {PORTS "y = Relu y", "it reads \"y\""},
+    {PORTS "y = Relu x ; y = Neg x", "node 2 (Neg): \"y\" is defined twice"},
+    {PORTS "t = Relu x", "nothing defines the output \"y\""},
+    {"input x f32[1]", "the graph has no outputs"},
+    {PORTS "output y f32 ; y = Relu x", "\"y\" is listed twice"},
+    {PORTS "y = Add x _", "its input 2 is missing"},
+    {PORTS "y = Relu x x", "it has 2 inputs, and Taut supports 1"},
+    {PORTS "y,z = Relu x", "its output 2 is not supported"},
+    {PORTS "tensor y f32[3] 1 2", "tensor \"y\": f32[3] takes 12 bytes, but 8 are stored"},
+    {PORTS "tensor y f32[-1] 1", "has a negative size"},
+    {PORTS "tensor y f32[1,1,1,1,1,1,1,1,1,1,1] 1", "it has 11 axes"},
+    {PORTS "tensor y f16[1] 1", "its elements are float16, which Taut does not support"},
+    {PORTS "y = Cast x to=10", "float16, which Taut does not support"},
+    {"input x i8[1] ; output x i8[1]", "the elements of \"x\" are int8"},
+    {PORTS "y = Concat x", "the attribute \"axis\" is missing"},
+    {PORTS "y = Softmax x axis=last", "the attribute \"axis\" has the wrong type"},
+    {PORTS "y = Gelu x approximate=fast", "\"fast\" is not supported as the approximate"},
+    {PORTS "y = MatMul:square x x", "in square (MatMul): taut_matmul: f32[2,3] and f32[2,3]"},
+    {PORTS "input n i64[2] ; y = Reshape x n", "\"n\" must be known at import"},
+    {PORTS "s = Shape x ; tensor i i64[1] 2 ; n = Gather s i ; y = Reshape x n",
+     "(Gather): an index is outside an axis of length 2"},
+    {PORTS "tensor n i64[2] 1 1 ; y,z = Split x n axis=1", "the parts do not add up"},
+    {PORTS "s = SplitToSequence x ; y = Relu s", "\"s\" is a sequence, not a tensor"},
+    {PORTS "tensor on bool[] 1 ; y = Dropout x _ on", "dropout in training mode needs a key"},
+    {"input x f32[1,1,4] ; output y f32 ; y = MaxPool x kernel_shape=[2] strides=[0]",
+     "\"strides\" cannot hold 0"},
+    {"input x f32[2] ; output y f32[3] ; y = Relu x",
+     "the output \"y\" is f32[2], but the model declares f32[3]"},
+    {"input x f32[n,3] ; output x f32",
+     "the input \"x\" is f32[n,3]: give the dimension \"n\" a size"},
+};
+
+START_TEST(an_inconsistent_model_is_refused) {
+    const char *error = import_error(onnx_from_text(inconsistent[_i].model), NULL);
+    ASSERT_CONTAINS(error, inconsistent[_i].error);
+}
+END_TEST
+
+START_TEST(every_operator_is_named_however_many_nodes_there_are) {
+    struct text text = {.arena = test_arena};
+    for (int i = 0; i < 2000; i++) text_format(&text, "t%d = Odd%d:layer_%d x ; ", i, i / 50, i);
+    const char *error = import_error(onnx_from_text(text_string(&text)), NULL);
+    ASSERT_CONTAINS(error, "Odd39 (\"layer_1950\", ");
+    ASSERT_CONTAINS(error, " more)");
+}
+END_TEST
+
+START_TEST(a_file_that_ends_anywhere_is_said_to_be_cut_off) {
+    struct bytes whole = onnx_bytes(dense);
+    for (size_t length = 0; length < whole.length; length++) {
+        taut_onnx *model = parse_model("model.onnx", whole.data, length);
+        ASSERT_CONTAINS(or_empty(taut_onnx_error(model)), "model.onnx: it is cut off");
+        taut_onnx_free(model);
+    }
+}
+END_TEST
+
+/* A changed name or weight may leave a sound model. */
+START_TEST(a_damaged_byte_is_harmless_or_refused_with_its_place) {
+    struct bytes whole = onnx_bytes(dense);
+    uint8_t *bytes = arena_copy(test_arena, whole.data, whole.length);
+    size_t refused = 0;
+    for (size_t bit = 0; bit < 8 * whole.length; bit++) {
+        bytes[bit / 8] ^= 1 << bit % 8;
+        const char *error = import_error(parse_model("model.onnx", bytes, whole.length),
+                                         taut_settings(graph, "batch", 2));
+        bytes[bit / 8] ^= 1 << bit % 8;
+        if (*error) ASSERT_CONTAINS(error, "errors_test.c:");
+        refused += *error != '\0';
+        restart_trace();
+    }
+    ck_assert_uint_gt(refused, 4 * whole.length);
+}
+END_TEST
+
+START_TEST(nesting_is_limited) {
+    struct text text = {.arena = test_arena};
+    for (int i = 0; i < 30; i++) text_put(&text, "y = If x then_branch={ ");
+    ASSERT_CONTAINS(import_error(onnx_from_text(text_string(&text)), NULL), "nest more than 64");
+}
+END_TEST
+
+static const struct {
+    const char *place, *error;
+} misplaced[] = {
+    {"../secret 0", "\"../secret\", which is not in the model's folder"},
+    {"../inside2/weights 0", "not in the model's folder"},
+    {"link 0", "not in the model's folder"},
+    {"up/secret 0", "not in the model's folder"},
+    {"/weights 0", "not in the model's folder"},
+    {"absent 0", "\"absent\", which cannot be read: No such file"},
+    {"pipe 0", "not a plain file"},
+    {"weights 1", "\"weights\" is cut off: it has 8 bytes, and the tensor takes 8 from byte 1"},
+    {"weights 99999999999999999999", "is cut off"},
+    {"weights -4", "has no valid place"},
+};
+
+START_TEST(weights_come_only_from_whole_files_in_the_models_folder) {
+    enter_test_folder("onnx_errors");
+    shell("mkdir inside inside2 && printf 12345678 | tee secret inside/weights inside2/weights && "
+          "cd inside && ln -s ../secret link && ln -s .. up && mkfifo pipe");
+    put_onnx("inside/m.onnx",
+             arena_format(test_arena, "output y f32 ; external y f32[2] %s", misplaced[_i].place));
+    const char *error = import_error(taut_onnx_read("inside/m.onnx"), NULL);
+    ASSERT_CONTAINS(error, "inside/m.onnx: tensor \"y\": ");
+    ASSERT_CONTAINS(error, misplaced[_i].error);
+}
+END_TEST
+
+START_TEST(a_model_that_was_not_read_fails_every_call) {
+    taut_onnx *model = taut_onnx_read("absent.onnx");
+    ASSERT_CONTAINS(taut_onnx_error(model), "cannot read absent.onnx");
+    taut_output("y", taut_state("x", taut_zeros(graph, TAUT_F32)));
+    taut_store *store = traced_store();
+    ck_assert_int_eq(taut_onnx_load(model, store, NULL, 0), TAUT_FAILED);
+    ASSERT_CONTAINS(taut_store_error(store), "cannot read absent.onnx");
+    ASSERT_CONTAINS(import_error(model, NULL), "cannot read absent.onnx");
+    restart_trace();
+    ASSERT_CONTAINS(import_error(NULL, NULL), "NULL");
+}
+END_TEST
+
+/* Applies `dense` to right arguments, but for the changes to them. */
+#define ASSERT_MISUSE(changes, part)                                                               \
+    do {                                                                                           \
+        taut_val weights = taut_onnx_weights(model, graph), settings = NULL;                       \
+        taut_val inputs = taut_onnx_inputs(model, graph, taut_settings(graph, "batch", 4));        \
+        changes;                                                                                   \
+        taut_onnx_apply_with(model, weights, inputs, settings, NULL);                              \
+        ASSERT_CONTAINS(or_empty(taut_graph_error(graph)), part);                                  \
+        restart_trace();                                                                           \
+    } while (0)
+
+START_TEST(arguments_must_have_the_models_form) {
+    taut_onnx *model = onnx_from_text(dense);
+    ASSERT_MISUSE(weights = taut_empty(graph), "the weight \"w\" is missing");
+    ASSERT_MISUSE(weights = NULL, "the weights are NULL");
+    ASSERT_MISUSE(weights = taut_tree("net", weights), "the model has no weight called \"net.w\"");
+    ASSERT_MISUSE(weights = taut_cast(weights, TAUT_F64),
+                  "is f64[3,2], but the model stores f32[3,2]");
+    ASSERT_MISUSE(inputs = taut_select(inputs, "x"), "the input \"z\" is missing");
+    ASSERT_MISUSE(inputs = taut_get(inputs, "x"), "the inputs are f32[4,3], not a tree");
+    ASSERT_MISUSE(inputs = taut_set(inputs, "z", 1), "the input \"z\" is a number");
+    ASSERT_MISUSE(inputs = taut_set(inputs, "z", taut_zeros(graph, TAUT_F32, 1, 2)),
+                  "the input \"z\" is f32[1,2], but the model declares f32[batch=4,2]");
+    ASSERT_MISUSE(settings = taut_settings(graph, "training", 1), "not \"training\"");
+    ASSERT_MISUSE(settings = taut_settings(graph, "batch_statistics", 2), "0 or 1");
+    ASSERT_MISUSE(taut_onnx_inputs(model, graph, taut_settings(graph, "time", 4)),
+                  "no input of the model has an open dimension called \"time\"");
+    ASSERT_MISUSE(taut_onnx_inputs(model, graph, taut_settings(graph, "batch", 0.5)),
+                  "not a whole number");
+    taut_onnx_free(model);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    add_trace_fixture(tests);
+    tcase_add_loop_test(tests, an_inconsistent_model_is_refused, 0, COUNT_OF(inconsistent));
+    tcase_add_test(tests, every_operator_is_named_however_many_nodes_there_are);
+    tcase_add_test(tests, a_file_that_ends_anywhere_is_said_to_be_cut_off);
+    tcase_add_test(tests, a_damaged_byte_is_harmless_or_refused_with_its_place);
+    tcase_add_test(tests, nesting_is_limited);
+    tcase_add_loop_test(tests, weights_come_only_from_whole_files_in_the_models_folder, 0,
+                        COUNT_OF(misplaced));
+    tcase_add_test(tests, a_model_that_was_not_read_fails_every_call);
+    tcase_add_test(tests, arguments_must_have_the_models_form);
+}

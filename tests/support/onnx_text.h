@@ -1,0 +1,25 @@
+/* Makes ONNX files from a few lines of text. Statements end with " ; ", and words have no spaces:
+ *
+ *   opset 18                       20 if this is left out
+ *   input x f32[batch,3]           "?" is an open dimension with no name
+ *   output y f32[2]                the shape may be left out
+ *   tensor w f32[2] 0.5 1          an initializer; with no numbers, small ones are made up
+ *   external v f32[2] FILE OFFSET
+ *   kind w BUFFER                  as PyTorch's exporter marks it
+ *   y,z = Op:name x _ w n=1 rate=0.5 axes=[0,1] mode=edge value=i64[2]:3,4 branch={ ... }
+ *
+ * "_" is an input that is left out. */
+#ifndef TAUT_TESTS_SUPPORT_ONNX_TEXT_H
+#define TAUT_TESTS_SUPPORT_ONNX_TEXT_H
+
+#include "runtime/disk.h"
+
+#include <taut/onnx.h>
+
+/* In test_arena. */
+struct bytes onnx_bytes(const char *text);
+void put_onnx(const char *path, const char *text);
+/* As if read from "model.onnx" in the current folder. */
+taut_onnx *onnx_from_text(const char *text);
+
+#endif
