@@ -90,7 +90,7 @@ static double common_weight(const term_list *terms) {
 static ir_value collect_terms(struct walk *walk, ir_value total) {
     struct graph *graph = walk->target;
     term_list terms = find_terms(walk, total);
-    if (arena_failed(walk->arena)) return NULL;
+    if (!terms.count || arena_failed(walk->arena)) return NULL;
     merge_like_terms(&terms);
     qsort(terms.items, terms.count, sizeof *terms.items, by_falling_weight);
     double outer = common_weight(&terms);

@@ -56,7 +56,7 @@ bool walk_used_once(const struct walk *walk, ir_value node);
 /* Room for the new value of each of a tuple's results, or NULL. */
 ir_value *walk_results(struct walk *walk, ir_value tuple);
 /* Applies a rewrite to a block's body, which starts with this state. NULL on failure. */
-const struct graph *walk_body(const struct walk *walk, const struct rewrite *rewrite,
+const struct graph *walk_body(const struct walk *outer, const struct rewrite *rewrite,
                               const struct graph *body, void *state);
 
 /* A node's level is the most nodes with this op on any path that ends at it, so such nodes of one

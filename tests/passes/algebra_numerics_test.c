@@ -23,8 +23,7 @@ static int64_t largest(const struct graph *graph, enum op op) {
 static const char *const poolings[] = {
     "pooled = max(reshape(active, [2,3,2,2,2]), axes=[2,4])",
     "pooled = min(reshape(reverse(active, axes=[2]), [2,3,2,4]), axes=[3])",
-    "pooled = max(transpose(slice(reshape(active, [2,3,2,4]), [:, :, :, 1:4]), order=[3,1,0,2]), "
-    "axes=[0])",
+    "pooled = max(transpose(slice(active, [:, :, 1:8:2]), order=[2,1,0]), axes=[0])",
     /* The scale differs within these windows, so only the last steps can follow the choice. */
     "pooled = max(reshape(active, [2,6,4]), axes=[1])",
 };
