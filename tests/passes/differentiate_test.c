@@ -149,6 +149,18 @@ START_TEST(runaway_growth_is_refused) {
 }
 END_TEST
 
+START_TEST(too_many_lanes_of_lanes_are_refused) {
+    const char *text = "sin(r0)";
+    for (int depth = 0; depth <= MAX_RANK; depth++)
+        text = arena_format(test_arena, "sum(vmap(r%d in mul(x, r%d)) { yield %s })", depth,
+                            depth + 1, text);
+    const char *refusal = refusal_of(module_from_text(arena_format(
+        test_arena, "input x: f32[2]; input r%d: f32\noutput y = %s", MAX_RANK + 1, text)));
+    ASSERT_CONTAINS(refusal, "test.taut:2: ");
+    ASSERT_CONTAINS(refusal, "too many axes");
+}
+END_TEST
+
 /* Each loop's carry starts from a constant, so it is found to be active only on a second look. */
 START_TEST(the_deepest_nest_of_loops_is_differentiated) {
     const char *text = "sin(x)";
@@ -171,5 +183,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, growth_is_polynomial_in_the_order, 0, COUNT_OF(mixes));
     tcase_add_loop_test(tests, transforms_nest_in_any_order, 0, WRAPPER_COUNT);
     tcase_add_test(tests, runaway_growth_is_refused);
+    tcase_add_test(tests, too_many_lanes_of_lanes_are_refused);
     tcase_add_loop_test(tests, the_deepest_nest_of_loops_is_differentiated, 0, 2);
 }

@@ -190,6 +190,7 @@ const char *random_program(uint64_t seed) {
     struct writer writer = {
         .seed = seed, .ports.arena = test_arena, .statements.arena = test_arena};
     writer.real = chance(&writer, 55) ? DTYPE_F64 : DTYPE_F32;
+    if (chance(&writer, 15)) return random_model(&writer);
     choose_sizes(&writer);
     struct named states[3];
     int count = draw(&writer, COUNT_OF(states) + 1);
