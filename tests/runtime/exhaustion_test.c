@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "tests/support/folder.h"
 #include "tests/support/model.h"
+#include "tests/support/onnx_text.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -149,16 +150,43 @@ static void write_an_object(void) {
     taut_graph_free(graph);
 }
 
+#if TAUT_HAS_ONNX
+static const char onnx_model[] =
+    "input x f32[n,1,2] ; output y f32 ; tensor w f32[1,1,1] ; tensor v f32[1] ; kind v BUFFER ; "
+    "tensor zero i64[] 0 ; tensor one i64[1] 1 ; tensor pads i64[6] 0 0 1 0 0 1 ; "
+    "c = Conv x w v ; b = BatchNormalization c v v v v ; p,i = MaxPool b kernel_shape=[2] ; "
+    "r = RNN p w w ; q = Squeeze r one ; s = Shape x ; z = Resize q _ _ s ; t = Transpose z ; "
+    "parts = SplitToSequence t ; u = SequenceAt parts zero ; e = Pad u pads mode=edge ; "
+    "m = ReduceSum e ; k = Cast m to=9 ; y = If k then_branch={ output e f32 ; } "
+    "else_branch={ tensor a i64[1,1] 0 ; g = ScatterND e a e ; output g f32 ; }";
+
+static void import_a_model(void) {
+    taut_onnx *model = taut_onnx_read("model.onnx");
+    taut_graph *graph = taut_graph_new();
+    taut_val inputs = taut_onnx_inputs(model, graph, taut_settings(graph, "n", 2)), buffers;
+    taut_onnx_apply_with(model, taut_onnx_weights(model, graph), inputs,
+                         taut_settings(graph, "batch_statistics", 1), &buffers);
+    passed(!taut_graph_error(graph), taut_graph_error(graph));
+    taut_graph_free(graph);
+    taut_onnx_free(model);
+}
+#endif
+
 START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
     static const struct {
         void (*run)(void);
         int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
-    } scenarios[] = {{trace_compile_and_run, 199},
-                     {load_compile_and_save, 149},
-                     {write_an_object, 13},
-                     {trace_each_kind_of_call, 29},
-                     {try_every_strategy, 997}};
+    } scenarios[] = {
+        {trace_compile_and_run, 199},  {load_compile_and_save, 149}, {write_an_object, 13},
+        {trace_each_kind_of_call, 29}, {try_every_strategy, 997},
+#if TAUT_HAS_ONNX
+        {import_a_model, 13},
+#endif
+    };
     enter_test_folder("exhaustion");
+#if TAUT_HAS_ONNX
+    put_onnx("model.onnx", onnx_model);
+#endif
     long before = live;
     stride = getenv("TAUT_FAIL_EVERY_ALLOCATION") ? 1 : scenarios[_i].stride;
     scenarios[_i].run();
@@ -193,6 +221,7 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0, 5);
+    tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0,
+                        5 + TAUT_HAS_ONNX);
     tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
 }
