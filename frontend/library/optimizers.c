@@ -230,11 +230,16 @@ taut_val taut_update_at(const char *site, const char *method, taut_val params, t
     return params;
 }
 
+void taut_apply_gradient_at(const char *site, const char *name, const char *method,
+                            taut_val gradient, taut_val params, taut_val settings) {
+    taut_val state = taut_state(name, taut_optimizer_init(method, params, settings)), next = state;
+    taut_assign(params, taut_update(method, params, gradient, &next, settings));
+    taut_assign(state, next);
+}
+
 void taut_minimize_at(const char *site, const char *name, const char *method, taut_val loss,
                       taut_val params, taut_val settings) {
-    taut_val state = taut_state(name, taut_optimizer_init(method, params, settings)), next = state;
-    taut_assign(params, taut_update(method, params, taut_grad(loss, params), &next, settings));
-    taut_assign(state, next);
+    taut_apply_gradient(name, method, taut_grad(loss, params), params, settings);
 }
 
 taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit) {

@@ -37,6 +37,12 @@ TAUT_API void taut_minimize_at(const char *site, const char *name, const char *m
 #define taut_minimize(name, method, loss, params, settings)                                        \
     taut_minimize_at(TAUT_HERE, name, method, loss, params, TAUT_VAL_OR_NULL_(settings))
 
+/* The same with a gradient of your own, such as one that was clipped or had noise added. */
+TAUT_API void taut_apply_gradient_at(const char *site, const char *name, const char *method,
+                                     taut_val gradient, taut_val params, taut_val settings);
+#define taut_apply_gradient(name, method, gradient, params, settings)                              \
+    taut_apply_gradient_at(TAUT_HERE, name, method, gradient, params, TAUT_VAL_OR_NULL_(settings))
+
 /* clip_grad_norm_: scales a tree so that its norm, over all the leaves, is at most `limit`. */
 TAUT_API taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit);
 #define taut_clip_by_norm(gradient, limit)                                                         \
