@@ -115,6 +115,7 @@ static unsigned await_mail(struct worker *worker) {
 static void *serve(void *argument) {
     struct worker *worker = argument;
     enter_default_float_mode();
+    atomic_store_explicit(&worker->mail, MAIL_NONE, memory_order_release);
     while (await_mail(worker) != MAIL_QUIT) try_offer(worker);
     return NULL;
 }
@@ -159,11 +160,14 @@ static int start_workers(struct pool *pool, int count) {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     while (!status && pool->worker_count < count) {
         struct worker *worker = &pool->workers[pool->worker_count];
+        atomic_init(&worker->mail, MAIL_CLAIMED);
         status = pthread_create(&worker->thread, &attributes, serve, worker);
         if (!status) pool->worker_count++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
+    /* So that whatever a new thread allocates for itself comes before the first step. */
+    for (int i = 0; i < pool->worker_count; i++) await_worker(&pool->workers[i]);
     return status;
 }
 

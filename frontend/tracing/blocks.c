@@ -79,7 +79,7 @@ static void return_watches(taut_graph *graph, struct block *block, struct block 
 /* Hands a block's watches, which are a tuple's results from `first` on, to the block around. */
 static void pass_watches_on(taut_graph *graph, const struct block *block, ir_value tuple,
                             int first) {
-    for (int i = 0; i < block->watches.count; i++) {
+    for (int i = 0; i < block->watches.count && is_sound(graph); i++) {
         struct watch watch = block->watches.items[i];
         watch.value = build_result(body_of(graph), tuple, first + i);
         if (!LIST_PUSH(&graph->arena, &graph->block->watches, watch)) return;

@@ -19,6 +19,8 @@ __typeof__(__real_memory_allocate) __wrap_memory_allocate;
 __typeof__(__real_memory_release) __wrap_memory_release;
 __typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
 
+enum { RUNAWAY_BYTES = 1 << 26 }; /* nothing here needs so much, unless it loops after a failure */
+
 static long live, asked, bad_children, stride, threads_left = -1;
 static bool is_child;
 
@@ -35,6 +37,7 @@ static bool child_goes_without(void) {
 }
 
 void *__wrap_memory_allocate(size_t bytes, size_t alignment) {
+    if (bytes > RUNAWAY_BYTES) abort();
     void *memory = child_goes_without() ? NULL : __real_memory_allocate(bytes, alignment);
     live += memory != NULL;
     return memory;
@@ -203,6 +206,17 @@ START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
     ck_assert_ptr_null(strstr(shell("ls -A"), ".part"));
 }
 
+/* A block whose end fails is still the current one, and must not hand its watches to itself. */
+START_TEST(a_failed_end_of_a_block_does_not_run_away) {
+    taut_graph *graph = taut_graph_new();
+    taut_val x = taut_input(graph, "x", TAUT_F32, 2), escaped = taut_vmap_begin(x);
+    taut_vmap_end(escaped);
+    taut_watch("row", taut_vmap_begin(x));
+    taut_vmap_end(escaped);
+    ASSERT_CONTAINS(taut_graph_error(graph), "vmap");
+    taut_graph_free(graph);
+}
+
 START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
     taut_program *program = program_from_text("state w: f32[2] = 1; output w", "threads=4");
     long before = live;
@@ -223,5 +237,6 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0,
                         5 + TAUT_HAS_ONNX);
+    tcase_add_test(tests, a_failed_end_of_a_block_does_not_run_away);
     tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
 }
