@@ -15,8 +15,13 @@ endif()
 
 add_library(taut_test_support STATIC ${support})
 target_link_libraries(taut_test_support PUBLIC taut_internal PkgConfig::CHECK)
-target_compile_definitions(taut_test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                           BINARY_DIR="${PROJECT_BINARY_DIR}")
+option(TAUT_PORTABLE_TESTS "Tests find their files from the current folder, wherever that is" OFF)
+if(TAUT_PORTABLE_TESTS)
+  target_compile_definitions(taut_test_support PUBLIC SOURCE_DIR="." BINARY_DIR=".")
+else()
+  target_compile_definitions(taut_test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             BINARY_DIR="${PROJECT_BINARY_DIR}")
+endif()
 
 # Without LLVM, the other tests are reported as disabled: they run code compiled for the CPU.
 set(without_llvm

@@ -113,5 +113,5 @@ END_TEST
 void add_tests(TCase *tests) {
     add_trace_fixture(tests);
     tcase_add_loop_test(tests, three_steps_match_the_peers, 0, COUNT_OF(workloads));
-    tcase_add_loop_test(tests, code_does_not_grow_with_the_inner_steps, 0, 3);
+    if (TAUT_HAS_LLVM) tcase_add_loop_test(tests, code_does_not_grow_with_the_inner_steps, 0, 3);
 }

@@ -1,12 +1,16 @@
 # Builds the simulated GPU into cudasim/, which nothing installs, and runs the device tests on it.
 set(gpu_tests codegen/cuda/schemes runtime/cuda)
+set(tests_for_any_device bench/workloads frontend/blocks frontend/numerics passes/guard
+    passes/numerics passes/op_code passes/random passes/watch_finite)
+target_sources(codegen_cuda_workloads_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/workloads/steps.c)
+set_tests_properties(codegen/cuda/source PROPERTIES DISABLED FALSE)
 
 if(NOT has_cudasim)
   set(notice "SKIPPED: nothing runs on CUDA. That needs the CUDA 13 toolkit, g++ and a BLAS.")
   message(WARNING ${notice})
   file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
        "set(CTEST_CUSTOM_POST_TEST \"echo *** ${notice}\")\n")
-  set_tests_properties(${gpu_tests} PROPERTIES DISABLED TRUE)
+  set_tests_properties(${gpu_tests} codegen/cuda/workloads PROPERTIES DISABLED TRUE)
   return()
 endif()
 file(REMOVE ${PROJECT_BINARY_DIR}/CTestCustom.cmake)
@@ -41,6 +45,19 @@ endforeach()
 target_include_directories(cudasim_toolkit_test SYSTEM PRIVATE ${TAUT_CUDA_INCLUDE})
 target_compile_definitions(cudasim_toolkit_test PRIVATE CUDA_STUB="${TAUT_CUDA_STUB}")
 
-set(on_simulator LD_LIBRARY_PATH=path_list_prepend:${output} OPENBLAS_NUM_THREADS=set:1
-    TAUT_TEST_DEVICE=set:cuda)
-set_tests_properties(${gpu_tests} PROPERTIES ENVIRONMENT_MODIFICATION "${on_simulator}")
+set(on_simulator LD_LIBRARY_PATH=${output}:${toolkit}/lib64 OPENBLAS_NUM_THREADS=1
+    TAUT_TEST_DEVICE=cuda)
+set_tests_properties(${gpu_tests} PROPERTIES ENVIRONMENT "${on_simulator}")
+set_tests_properties(${gpu_tests} codegen/cuda/workloads cudasim/planted cudasim/runtime
+                     cudasim/strictness cudasim/toolkit PROPERTIES DISABLED FALSE)
+
+# The rest spend their time in NVRTC and in kernels, which a sanitizer does not see into.
+if(CMAKE_C_FLAGS MATCHES -fsanitize)
+  set_tests_properties(codegen/cuda/workloads PROPERTIES DISABLED TRUE)
+  return()
+endif()
+foreach(name IN LISTS tests_for_any_device)
+  string(REPLACE "/" "_" program ${name}_test)
+  add_test(NAME cudasim/${name} COMMAND ${program})
+  set_tests_properties(cudasim/${name} PROPERTIES ENVIRONMENT "${on_simulator};TAUT_RANDOM_COUNT=6")
+endforeach()
