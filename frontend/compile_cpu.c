@@ -49,7 +49,7 @@ bool load_cpu_code(struct arena *arena, const struct settings *settings,
     if (!emit_program(arena, settings, planned, CODE_OBJECT, &object)) return false;
     program->unload = unload;
     program->code = load_object(arena->error, object.bytes, object.length);
-    for (int i = 0; i < planned->entry_count && !arena_failed(arena); i++) {
+    for (int i = 0; i < ENTRY_COUNT && planned->plans[i] && !arena_failed(arena); i++) {
         void *address = find_symbol(arena->error, program->code, entry_names[i]);
         /* C has no cast from data to code. */
         memcpy((void *)&planned->entries[i].code, (void *)&address, sizeof address);
