@@ -211,8 +211,8 @@ static struct graph *remove_vmaps(struct arena *arena, const struct graph *sourc
     for (int id = 0; id < source->nodes.count; id++) {
         struct node node = *source->nodes.items[id];
         struct attributes *own = &node.attributes;
-        if (own->body) own->body = remove_vmaps(arena, own->body, and_conds);
-        if (own->otherwise) own->otherwise = remove_vmaps(arena, own->otherwise, and_conds);
+        if (is_block(&node)) own->body = remove_vmaps(arena, own->body, and_conds);
+        if (node.op == OP_COND) own->otherwise = remove_vmaps(arena, own->otherwise, and_conds);
         ir_value *operands = map_operands(arena, &node, map);
         if (!operands) return NULL;
 

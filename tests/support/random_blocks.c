@@ -93,7 +93,7 @@ static const char *loop(struct writer *writer, int64_t length, struct named *car
 }
 
 const char *random_scan(struct writer *writer, const struct type *type) {
-    struct named carries[3] = {{.type = *type}, {.type = *type}, {.type = {DTYPE_I32}}};
+    struct named carries[3] = {{.type = *type}, {.type = *type}, {.type.dtype = DTYPE_I32}};
     if (chance(writer, 50)) carries[1].type.rank = draw(writer, type->rank + 1);
     int count = 1 + draw(writer, COUNT_OF(carries));
     if (!type->rank || chance(writer, 65)) {

@@ -181,7 +181,7 @@ const char *random_contract(struct writer *writer, const struct type *type) {
     static const char *const indices[] = {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j"};
     static const int owners[] = {1, 1, 1, 2, 2, 2, 3, 3}; /* left, right or both */
     struct factor sides[SIDE_COUNT] = {
-        {.type = {type->dtype}}, {.type = {type->dtype}}, {.type = *type}};
+        {.type.dtype = type->dtype}, {.type.dtype = type->dtype}, {.type = *type}};
     struct text bounds = {.arena = test_arena};
     bool convolves = chance(writer, 30);
     for (int axis = 0; axis < type->rank; axis++) {
