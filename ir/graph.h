@@ -13,7 +13,7 @@
 #include "base/table.h"
 #include "ir/op.h"
 
-enum { MAX_INDICES = 16, MAX_NESTING = 32, MAX_NODES = 1 << 24 };
+enum { MAX_INDICES = 16, MAX_NESTING = 32, MAX_NODES = 1 << 20 };
 
 typedef const struct node *ir_value;
 typedef LIST(ir_value) value_list;

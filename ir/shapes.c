@@ -146,12 +146,12 @@ static const char *check_side(const struct contraction *contraction, int side, i
 static const char *check_contract(ir_value node) {
     const struct contraction *contraction = node->attributes.contraction;
     REQUIRE(contraction && contraction->count >= 0 && contraction->count <= MAX_INDICES,
-            "there are too many indices");
+            "there are more than 16 indices");
     int64_t points = 1;
     for (int index = 0; index < contraction->count; index++) {
         int64_t extent = contraction->extents[index];
         REQUIRE(extent >= 0 && extent <= MIN(MAX_ELEMENTS, (INT64_C(1) << 56) / points),
-                "the index space is too large");
+                "the indices span more than 2^56 points");
         points *= MAX(extent, 1);
     }
     for (int side = 0; side < SIDE_COUNT; side++) {
@@ -226,7 +226,7 @@ static const char *check_loop(ir_value node) {
             "the body changes the type of a carry");
     for (int i = carries; i < body->results.count; i++) {
         struct type stack = tuple_type(node, i);
-        REQUIRE(type_is_valid(&stack), "a stacked result has too many axes or elements");
+        REQUIRE(type_is_valid(&stack), "a stacked result has more than 10 axes or 2^44 elements");
     }
     return NULL;
 }
@@ -293,8 +293,9 @@ static const char *check(ir_value node) {
     const struct op_info *info = &op_table[node->op];
     REQUIRE(info->arity == VARIADIC || info->arity == node->operand_count,
             "it has the wrong number of operands");
-    REQUIRE(node->type.rank <= MAX_RANK, "the result has too many axes");
-    REQUIRE(type_is_valid(&node->type), "the result has a negative size or too many elements");
+    REQUIRE(node->type.rank <= MAX_RANK, "the result has more than 10 axes");
+    REQUIRE(type_is_valid(&node->type),
+            "the result has a negative size, or more than 2^44 elements");
     for (int i = 0; i < node->operand_count; i++)
         REQUIRE((op_table[node->operands[i]->op].class == CLASS_TUPLE) == (node->op == OP_RESULT),
                 "only `result` reads a tuple, and it reads nothing else");

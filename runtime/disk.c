@@ -21,8 +21,12 @@ static bool fail_system(struct error *error, const char *doing, const char *path
 static char *read_to_end(struct arena *arena, int file, const char *path, size_t *length) {
     struct stat status;
     bool sized = fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+    bool had_failed = arena_failed(arena);
     size_t capacity = sized ? (size_t)status.st_size + 1 : FIRST_READ;
     char *bytes = arena_allocate(arena, capacity, 1);
+    if (!bytes && sized && !had_failed)
+        snprintf(arena->error->message, ERROR_CAPACITY,
+                 "cannot read %s: out of memory for its %zu bytes", path, capacity - 1);
     for (*length = 0; bytes;) {
         ssize_t got = read(file, bytes + *length, capacity - *length);
         if (got == 0) return bytes;

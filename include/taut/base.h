@@ -35,7 +35,8 @@ enum {
     TAUT_U32 = 12
 };
 
-/* How a call ended. After a failure, the handle's `_error` function gives the cause. */
+/* How a call ended. After a failure, the handle's `_error` function gives the cause, as text that
+ * lasts until the next call on that handle. Later versions may add numbers. */
 typedef int32_t taut_status;
 enum {
     TAUT_OK = 0,

@@ -9,7 +9,8 @@
 TAUT_API taut_options *taut_options_new(void);
 TAUT_API void taut_options_free(taut_options *options);
 
-/* A refusal is sticky: compiling with these options then fails with the same message.
+/* Sets one option. A refusal is sticky: compiling with these options then fails with the same
+ * message.
  *
  *   device        cpu (the default) or cuda
  *   threads       how many threads share a step on the CPU; 0, the default, is one for each core
@@ -24,6 +25,7 @@ TAUT_API void taut_options_free(taut_options *options);
  *   verify        true checks the IR after every pass
  */
 TAUT_API taut_status taut_options_set(taut_options *options, const char *name, const char *value);
+/* The same, with the value written in decimal. */
 TAUT_API taut_status taut_options_set_int(taut_options *options, const char *name, int64_t value);
 /* The first refusal, or NULL. */
 TAUT_API const char *taut_options_error(const taut_options *options);

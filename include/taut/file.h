@@ -18,6 +18,7 @@ TAUT_API const char *taut_file_error(const taut_file *file);
 /* NULL past the end, or if there is no such name. */
 TAUT_API const taut_tensor *taut_file_tensor(const taut_file *file, int32_t index);
 TAUT_API const taut_tensor *taut_file_find(const taut_file *file, const char *name);
+/* The metadata is pairs of strings, which the file owns. NULL past the end, or for no such key. */
 TAUT_API const char *taut_file_metadata_key(const taut_file *file, int32_t index);
 TAUT_API const char *taut_file_metadata(const taut_file *file, const char *key);
 
@@ -34,6 +35,7 @@ TAUT_API taut_status taut_file_add(taut_file *file, const char *name, taut_dtype
 /* Adds a copy of a store's tensor, from any device, under `name`. */
 TAUT_API taut_status taut_file_add_state(taut_file *file, const char *name, taut_store *store,
                                          const char *state_name);
+/* Copies both strings, and replaces any earlier value of the key. */
 TAUT_API taut_status taut_file_set_metadata(taut_file *file, const char *key, const char *value);
 
 /* Writes safetensors. The file at `path` is replaced whole or not at all. */

@@ -47,6 +47,7 @@ TAUT_API taut_val taut_conv_transpose_at(const char *site, taut_val layer, taut_
 #define taut_conv_transpose(layer, x, stride, padding)                                             \
     taut_conv_transpose_at(TAUT_HERE, layer, x, stride, padding, 0, 1, 1)
 
+/* {weight}: `count` rows of `width`, from the standard normal. Integer ids choose rows. */
 #define taut_embedding_init(key, dtype, count, width)                                              \
     taut_tree("weight", taut_normal(key, 0, 1, dtype, count, width))
 #define taut_embedding(layer, ids) taut_take(taut_get(layer, "weight"), ids, 0)
@@ -91,6 +92,7 @@ TAUT_API taut_val taut_rms_norm_at(const char *site, taut_val layer, taut_val x,
 #define taut_layer_norm(layer, x) taut_layer_norm_at(TAUT_HERE, layer, x, 0, 1e-5)
 #define taut_rms_norm(layer, x) taut_rms_norm_at(TAUT_HERE, layer, x, 0, -1)
 
+/* Of x[batch, channels, space...], over each sample's `groups` groups of channels. */
 TAUT_API taut_val taut_group_norm_at(const char *site, taut_val layer, taut_val x, int64_t groups,
                                      double eps);
 #define taut_group_norm(layer, x, groups) taut_group_norm_at(TAUT_HERE, layer, x, groups, 1e-5)
@@ -124,6 +126,7 @@ TAUT_API taut_val taut_causal_mask_at(const char *site, taut_graph *graph, taut_
 /* Recurrent layers: {weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0, ...}. Those names say how
  * many layers and directions there are. `cell` is "rnn", "rnn_relu", "gru" or "lstm". */
 
+/* Uniform in +-1 / sqrt(hidden). */
 TAUT_API taut_val taut_recurrent_init_at(const char *site, const char *cell, taut_val key,
                                          taut_dtype dtype, int64_t in, int64_t hidden,
                                          int32_t layers, int32_t bidirectional);
@@ -161,6 +164,7 @@ TAUT_API taut_val taut_activation_at(const char *site, const char *name, taut_va
 #define taut_log_sigmoid(x) taut_activation_at(TAUT_HERE, "log_sigmoid", x, NULL)
 #define taut_logaddexp(x, y) taut_activation_at(TAUT_HERE, "logaddexp", x, TAUT_VAL(y))
 
+/* Along one axis, shifted by its maximum so that nothing overflows. */
 TAUT_API taut_val taut_softmax_at(const char *site, taut_val x, int64_t axis, int32_t logarithm);
 #define taut_softmax(x, axis) taut_softmax_at(TAUT_HERE, x, axis, 0)
 #define taut_log_softmax(x, axis) taut_softmax_at(TAUT_HERE, x, axis, 1)

@@ -8,6 +8,7 @@
 
 /* Constants. The macros end with a type, as in taut_zeros(graph, TAUT_F32, 3, 4). */
 
+/* `number` in every element. */
 TAUT_API taut_val taut_full_at(const char *site, taut_graph *graph, double number, taut_dtype dtype,
                                const int64_t *dims, int32_t rank);
 #define taut_full(graph, number, ...)                                                              \
@@ -44,7 +45,7 @@ TAUT_API taut_val taut_elementwise_at(const char *site, const char *name, taut_v
 #define TAUT_TERNARY_(name, x, y, z)                                                               \
     taut_elementwise_at(TAUT_HERE, name, TAUT_VAL(x), TAUT_VAL(y), TAUT_VAL(z))
 
-/* Halves round to the even neighbour. */
+/* taut_round takes a half to its even neighbour. */
 #define taut_neg(x) TAUT_UNARY_("neg", x)
 #define taut_abs(x) TAUT_UNARY_("abs", x)
 #define taut_sign(x) TAUT_UNARY_("sign", x)
@@ -141,10 +142,10 @@ TAUT_API taut_val taut_concat_at(const char *site, int64_t axis, const taut_val 
 /* Reductions. taut_sum(x) reduces every element, of every leaf, to one scalar.
  * taut_sum_axes(x, 0, -1) removes those axes, and taut_sum_keep leaves them with length 1.
  * `norm` is Euclidean, with derivatives of 0 at the origin. `variance` divides by the count.
- * `argmax` and `argmin` give, as i32, the row-major position of the first extreme among the axes.
- */
+ * `argmax` and `argmin` give the row-major position of the first extreme among the axes: an i32, or
+ * an i64 if they hold 2^31 elements or more. */
 
-/* `axes` is NULL for everything. */
+/* `name` is that of a macro below, without "taut_" or a suffix. `axes` is NULL for everything. */
 TAUT_API taut_val taut_reduce_at(const char *site, const char *name, taut_val x, int32_t keep,
                                  const int64_t *axes, int32_t count);
 #define TAUT_REDUCE_(name, x, keep, ...) taut_reduce_at(TAUT_HERE, name, x, keep, __VA_ARGS__)
@@ -187,6 +188,8 @@ TAUT_API taut_val taut_cumsum_at(const char *site, taut_val x, int64_t axis, int
 
 /* Products. */
 
+/* NumPy's matmul: leading axes broadcast, and a vector is a row on the left or a column on the
+ * right. */
 TAUT_API taut_val taut_matmul_at(const char *site, taut_val x, taut_val y);
 #define taut_matmul(x, y) taut_matmul_at(TAUT_HERE, x, y)
 
@@ -225,7 +228,7 @@ TAUT_API taut_val taut_scatter_add_at(const char *site, taut_val x, taut_val ind
 #define taut_scatter_add_along(x, indices, updates, axis)                                          \
     taut_scatter_add_at(TAUT_HERE, x, indices, TAUT_VAL(updates), axis, 1)
 
-/* Adds a last axis of length `classes`. */
+/* Adds a last axis of length `classes`, which is 1 at each index and 0 elsewhere. */
 TAUT_API taut_val taut_one_hot_at(const char *site, taut_val indices, int64_t classes,
                                   taut_dtype dtype);
 #define taut_one_hot(indices, classes, dtype) taut_one_hot_at(TAUT_HERE, indices, classes, dtype)

@@ -14,7 +14,8 @@
 /* Memory that a host supplies for a state or an arena starts at a multiple of this. */
 #define TAUT_ALIGNMENT 256
 
-/* Tensors. They are row-major, and valid as long as the program, store or file that lists them. */
+/* Tensors. They are row-major, and valid as long as the program, store or file that lists them.
+ * So are the name and the dims, of which there are `rank`. */
 
 TAUT_API const char *taut_tensor_name(const taut_tensor *tensor);
 TAUT_API taut_dtype taut_tensor_dtype(const taut_tensor *tensor);
@@ -26,6 +27,7 @@ TAUT_API const void *taut_tensor_data(const taut_tensor *tensor);
 
 /* Programs. */
 
+/* A store that has the program keeps its code until the store is freed too. */
 TAUT_API void taut_program_free(taut_program *program);
 
 /* Each counts from 0, and returns NULL past the end. */
@@ -35,14 +37,16 @@ TAUT_API const taut_tensor *taut_program_output(const taut_program *program, int
 /* One of "state_bytes", "input_bytes", "output_bytes", "scratch_bytes" (the whole arena),
  * "live_peak_bytes" (below which no arena could go), "kernels" and "threads"; else -1. */
 TAUT_API int64_t taut_program_figure(const taut_program *program, const char *name);
-/* The plan in a few lines, for people to read. */
+/* The plan in a few lines, for people to read. The text lasts as long as the program. */
 TAUT_API const char *taut_program_report(const taut_program *program);
 
 /* Stores. Programs share the state tensors that have the same name, and must agree on their types
  * and on the device. A tensor starts as the first program that has it says. */
 
+/* Allocates the state, and gives it its first values from `seed`. */
 TAUT_API taut_store *taut_store_new(taut_program *const *programs, int32_t count, uint64_t seed);
-/* The same in the host's own memory, on the programs' device. */
+/* The same in the host's own memory, on the programs' device, which must outlive the store and its
+ * executors. */
 TAUT_API taut_store *taut_store_new_in(taut_program *const *programs, int32_t count, uint64_t seed,
                                        void *memory, size_t bytes);
 /* The bytes that taut_store_new_in needs, or -1 if these programs cannot share a store. */
@@ -88,6 +92,7 @@ TAUT_API taut_status taut_store_load(taut_store *store, const char *path, const 
 /* Executors. One owns an arena for the largest of its store's programs, their bindings, and the
  * threads or CUDA graphs. Making it is the last allocation. */
 
+/* With an arena of its own, and nothing bound. */
 TAUT_API taut_executor *taut_executor_new(taut_store *store);
 /* The same with the host's own arena, on the store's device: as many bytes as the largest
  * "scratch_bytes". Its contents matter only during a step. */

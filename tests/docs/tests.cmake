@@ -1,6 +1,7 @@
 # Gathers the C blocks of a page into NAME.inc, whose errors and origins name the page's own lines.
-function(extract_code name)
-  set(page ${PROJECT_SOURCE_DIR}/docs/${name}.md)
+function(extract_code path)
+  cmake_path(GET path STEM name)
+  set(page ${PROJECT_SOURCE_DIR}/${path})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
   file(READ ${page} rest)
   # Everything outside the blocks becomes empty lines.
@@ -18,8 +19,10 @@ function(extract_code name)
 endfunction()
 
 foreach(name ahead-of-time host api from-pytorch tutorial)
-  extract_code(${name})
+  extract_code(docs/${name}.md)
 endforeach()
+extract_code(README.md)
+target_include_directories(docs_readme_test PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(docs_pages_test PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(docs_host_test PRIVATE ${PROJECT_BINARY_DIR})
 

@@ -1,0 +1,1 @@
+add_dependencies(interface_exports_test taut_shared taut_static taut_rt_shared taut_rt_static)
