@@ -14,7 +14,7 @@ enum space {
     SPACE_WORKER,   /* `offset` bytes into this thread's share of the workspace of `loop` */
     SPACE_PORT,     /* the module's port number `port` */
     SPACE_CONSTANT, /* `data`, in the program itself */
-    SPACE_SLICE,    /* row i of `parent`, where i is the current index of `loop` */
+    SPACE_SLICE,    /* row i from `offset` on in `parent`, where i is the index of `loop` */
 };
 
 struct buffer {

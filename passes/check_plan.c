@@ -113,7 +113,8 @@ static bool check_place(const struct checker *checker, const struct scope *scope
     for (; buffer->space == SPACE_SLICE; buffer = buffer->parent) {
         if (!scope_of(scope, buffer->loop))
             return reject(checker, buffer, "is used outside its loop");
-        if (buffer->bytes > buffer->parent->bytes / buffer->loop->trips)
+        if (buffer->offset < 0 ||
+            buffer->bytes > (buffer->parent->bytes - buffer->offset) / buffer->loop->trips)
             return reject(checker, buffer, "has more rows than its parent");
     }
     if (buffer->space == SPACE_WORKER && !scope_of(scope, buffer->loop))

@@ -184,7 +184,7 @@ static bool is_better_whole(struct compilation *compilation, planner *plan) {
 }
 
 bool choose_strategy(struct compilation *compilation, planner *plan) {
-    if (compilation->settings.target.device == DEVICE_CPU)
+    if (compilation->settings.target.device == DEVICE_CPU && !compilation->strategy.prefer_whole)
         compilation->strategy.prefer_whole = is_better_whole(compilation, plan);
     if (arena_failed(compilation->arena)) return false;
     return compilation->settings.budget < 0 || meet_budget(compilation, plan);

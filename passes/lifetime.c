@@ -100,3 +100,18 @@ struct lifetimes *find_lifetimes(const struct plan *plan) {
     lifetimes->live_bytes = ARENA_ARRAY(plan->arena, int64_t, lifetimes->moments.count + 1);
     return lifetimes->live_bytes && add_up(lifetimes, plan) ? lifetimes : NULL;
 }
+
+/* Every list is written again, from the moments. */
+void splice_steps(struct plan *plan, const struct lifetimes *lifetimes, const step_list *inserted,
+                  const bool *dropped) {
+    const struct moment *moments = lifetimes->moments.items;
+    plan->steps = (step_list){0};
+    for (int now = 0; now < lifetimes->moments.count; now++) {
+        int parent = moments[now].parent;
+        step_list *steps = parent == TOP_LEVEL ? &plan->steps : &moments[parent].step->body;
+        for (int i = 0; i < inserted[now].count; i++)
+            (void)LIST_PUSH(plan->arena, steps, inserted[now].items[i]);
+        if (!dropped || !dropped[now]) (void)LIST_PUSH(plan->arena, steps, moments[now].step);
+        moments[now].step->body = (step_list){0};
+    }
+}

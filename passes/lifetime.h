@@ -34,6 +34,11 @@ struct lifetimes {
 /* NULL on failure. */
 struct lifetimes *find_lifetimes(const struct plan *plan);
 
+/* Puts new steps before each moment's own, and takes out those that are `dropped`, which may be
+ * NULL. */
+void splice_steps(struct plan *plan, const struct lifetimes *lifetimes, const step_list *inserted,
+                  const bool *dropped);
+
 /* The bytes of a buffer, times the workers that have a copy. */
 int64_t span_bytes(const struct span *span, const struct buffer *buffer);
 

@@ -37,23 +37,12 @@ void poison(struct compilation *compilation) {
     struct plan *plan = compilation->plan;
     const struct lifetimes *lifetimes = find_lifetimes(plan);
     if (!lifetimes) return;
-    const struct moment *moments = lifetimes->moments.items;
-    buffer_list *born = ARENA_ARRAY(plan->arena, buffer_list, lifetimes->moments.count);
-    for (int id = 0; born && id < plan->buffers.count; id++) {
+    step_list *fills = ARENA_ARRAY(plan->arena, step_list, lifetimes->moments.count);
+    for (int id = 0; fills && id < plan->buffers.count; id++) {
+        struct buffer *buffer = plan->buffers.items[id];
         const struct span *span = &lifetimes->spans[id];
-        if (span->home && plan->buffers.items[id]->bytes > 0)
-            (void)LIST_PUSH(plan->arena, &born[span->first], plan->buffers.items[id]);
+        if (span->home && buffer->bytes > 0)
+            (void)LIST_PUSH(plan->arena, &fills[span->first], fill_step(plan->arena, buffer));
     }
-    if (!born) return;
-
-    /* Every list is written again, from the moments. */
-    plan->steps = (step_list){0};
-    for (int now = 0; now < lifetimes->moments.count; now++) {
-        int parent = moments[now].parent;
-        step_list *steps = parent == TOP_LEVEL ? &plan->steps : &moments[parent].step->body;
-        for (int i = 0; i < born[now].count; i++)
-            (void)LIST_PUSH(plan->arena, steps, fill_step(plan->arena, born[now].items[i]));
-        (void)LIST_PUSH(plan->arena, steps, moments[now].step);
-        moments[now].step->body = (step_list){0};
-    }
+    if (!arena_failed(plan->arena)) splice_steps(plan, lifetimes, fills, NULL);
 }

@@ -23,7 +23,8 @@ struct round {
     struct arena *arena;
     struct compilation *compilation;
     const struct lifetimes *lifetimes;
-    struct record *records;
+    const struct record *records;
+    struct fate *fates;
     struct profile *live;
     int64_t limit;
     step_list *inserted; /* by the moment that they go before */
@@ -44,10 +45,11 @@ static int64_t work_out(const struct round *round, const struct offer *offer, st
                               &round->compilation->settings.target,
                               round->lifetimes,
                               round->records,
+                              round->fates,
                               offer->buffer,
                               .moment = offer->to};
     if (profile_most(round->live, wait_start(round, offer), offer->to) <= round->limit ||
-        round->records[offer->buffer->id].needed || !find_recipe(recipe))
+        round->fates[offer->buffer->id].needed || !find_recipe(recipe))
         return 0;
     int64_t saved = bytes_of(round, offer->buffer);
     for (int i = 0; i < recipe->prolonged.count; i++)
@@ -87,11 +89,10 @@ static double take_offer(struct round *round, const struct offer *offer) {
     struct recipe recipe;
     bool taken = work_out(round, offer, &trial, &recipe) > 0;
     if (taken) {
-        struct record *record = &round->records[offer->buffer->id];
-        record->copy =
-            follow_recipe(&recipe, round->compilation->plan, &round->inserted[offer->to]);
-        record->freed_at = offer->from;
-        record->remade_at = offer->to;
+        struct fate *fate = &round->fates[offer->buffer->id];
+        fate->copy = follow_recipe(&recipe, round->compilation->plan, &round->inserted[offer->to]);
+        fate->freed_at = offer->from;
+        fate->remade_at = offer->to;
         profile_add(round->live, wait_start(round, offer), offer->to,
                     -bytes_of(round, offer->buffer));
     }
@@ -109,23 +110,14 @@ static double take_offer(struct round *round, const struct offer *offer) {
 static void redirect(const struct round *round, int count, struct buffer **reference, int now) {
     if (!*reference) return;
     while ((*reference)->space == SPACE_SLICE) reference = &(*reference)->parent;
-    const struct record *record =
-        (*reference)->id < count ? &round->records[(*reference)->id] : NULL;
-    if (record && record->copy && now >= record->remade_at) *reference = record->copy;
+    const struct fate *fate = (*reference)->id < count ? &round->fates[(*reference)->id] : NULL;
+    if (fate && fate->copy && now >= fate->remade_at) *reference = fate->copy;
 }
 
 static void rewrite_steps(const struct round *round, int buffer_count) {
-    struct plan *plan = round->compilation->plan;
-    const struct moment *moments = round->lifetimes->moments.items;
-    plan->steps = (step_list){0};
+    splice_steps(round->compilation->plan, round->lifetimes, round->inserted, NULL);
     for (int now = 0; now < round->lifetimes->moments.count; now++) {
-        struct step *step = moments[now].step;
-        int parent = moments[now].parent;
-        step_list *steps = parent == TOP_LEVEL ? &plan->steps : &moments[parent].step->body;
-        for (int i = 0; i < round->inserted[now].count; i++)
-            (void)LIST_PUSH(plan->arena, steps, round->inserted[now].items[i]);
-        (void)LIST_PUSH(plan->arena, steps, step);
-        step->body = (step_list){0};
+        struct step *step = round->lifetimes->moments.items[now].step;
         redirect(round, buffer_count, &step->condition, now);
         for (int i = 0; step->kernel && i < step->kernel->body.count; i++)
             redirect(round, buffer_count, &step->kernel->body.items[i].buffer, now);
@@ -142,13 +134,14 @@ static bool run_round(struct compilation *compilation, struct arena *arena) {
         .compilation = compilation,
         .lifetimes = lifetimes,
         .records = find_records(arena, plan, lifetimes),
+        .fates = ARENA_ARRAY(arena, struct fate, plan->buffers.count),
         .live = profile_new(arena, lifetimes->live_bytes, lifetimes->moments.count),
         .limit = (int64_t)(aim * (double)lifetimes->peak_bytes),
         .inserted = ARENA_ARRAY(arena, step_list, lifetimes->moments.count),
     };
     int buffer_count = plan->buffers.count, count = 0;
     struct offer *offers = ARENA_ARRAY(arena, struct offer, buffer_count);
-    if (!round.records || !round.live || !round.inserted || !offers) return false;
+    if (!round.records || !round.fates || !round.live || !round.inserted || !offers) return false;
     for (int id = 0; id < buffer_count; id++)
         count += make_offer(&round, plan->buffers.items[id], &offers[count]);
     qsort(offers, count, sizeof *offers, cheapest_first);

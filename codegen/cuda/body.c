@@ -138,9 +138,8 @@ void write_accumulators(struct body *body) {
 
 /* The largest power of two that surely divides a buffer's address. */
 static int64_t buffer_alignment(const struct buffer *buffer) {
-    if (buffer->space == SPACE_SLICE)
-        return MIN(buffer_alignment(buffer->parent), buffer->bytes & -buffer->bytes);
-    int64_t bits = (buffer->space == SPACE_SCRATCH ? buffer->offset : 0) | CUDA_SLOT_ALIGNMENT;
+    int64_t bits = buffer->offset | CUDA_SLOT_ALIGNMENT;
+    if (buffer->space == SPACE_SLICE) bits |= buffer_alignment(buffer->parent) | buffer->bytes;
     return bits & -bits;
 }
 

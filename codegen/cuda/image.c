@@ -64,6 +64,7 @@ static struct cuda_argument locate(struct image_builder *builder, const struct b
         for (int i = 0; i < builder->depth; i++)
             if (builder->loops[i] == buffer->loop) strides[i] += buffer->bytes;
         count = builder->depth;
+        offset += buffer->offset;
     }
     struct cuda_argument argument = {buffer->port, offset, APPEND_ARRAY(builder, strides, count)};
     if (buffer->space == SPACE_PORT) return argument;

@@ -69,7 +69,8 @@ static LLVMValueRef buffer_address(const struct scope *scope, const struct buffe
         base = buffer_address(scope, buffer->parent);
         for (int depth = 0; depth < scope->depth; depth++)
             if (scope->loops[depth] == buffer->loop)
-                offset = index_times(emitter, scope->values[FIRST_INDEX + depth], buffer->bytes);
+                offset =
+                    index_step(emitter, offset, scope->values[FIRST_INDEX + depth], buffer->bytes);
         break;
     case SPACE_SCRATCH: break;
     }

@@ -7,41 +7,10 @@
 
 enum { MOST_KERNELS = 32, SMALL_FRACTION = 8 };
 
-static void note_moment(struct arena *arena, int_list *list, int moment) {
-    if (!list->count || list->items[list->count - 1] != moment)
-        (void)LIST_PUSH(arena, list, moment);
-}
-
-static void note_use(struct arena *arena, const struct lifetimes *lifetimes, struct record *record,
-                     const struct span *span, int now) {
-    const struct moment *moments = lifetimes->moments.items;
-    if (!span->home) return;
-    while (moments[now].parent != moments[span->first].parent) now = moments[now].parent;
-    note_moment(arena, &record->uses, now);
-}
-
-struct record *find_records(struct arena *arena, const struct plan *plan,
-                            const struct lifetimes *lifetimes) {
-    struct record *records = ARENA_ARRAY(arena, struct record, plan->buffers.count);
-    for (int now = 0; records && now < lifetimes->moments.count; now++) {
-        const struct step *step = lifetimes->moments.items[now].step;
-        int id = step->condition ? buffer_root(step->condition)->id : 0;
-        if (step->condition) note_use(arena, lifetimes, &records[id], &lifetimes->spans[id], now);
-        for (int i = 0; step->kernel && i < step->kernel->body.count; i++) {
-            const struct instruction *instruction = &step->kernel->body.items[i];
-            if (!instruction->buffer) continue;
-            id = buffer_root(instruction->buffer)->id;
-            note_use(arena, lifetimes, &records[id], &lifetimes->spans[id], now);
-            if (instruction_writes(instruction)) note_moment(arena, &records[id].writes, now);
-        }
-    }
-    return arena_failed(arena) ? NULL : records;
-}
-
 static bool is_live_then(const struct recipe *recipe, const struct buffer *buffer) {
     const struct span *span = &recipe->lifetimes->spans[buffer->id];
-    const struct record *record = &recipe->records[buffer->id];
-    if (record->copy && record->freed_at < recipe->moment && recipe->moment < record->remade_at)
+    const struct fate *fate = &recipe->fates[buffer->id];
+    if (fate->copy && fate->freed_at < recipe->moment && recipe->moment < fate->remade_at)
         return false;
     return !span->home || span->last >= recipe->moment;
 }
@@ -50,25 +19,14 @@ static bool is_small(const struct recipe *recipe, const struct buffer *buffer) {
     return buffer->bytes * SMALL_FRACTION <= recipe->goal->bytes;
 }
 
-static bool has_reduction(const struct kernel *kernel) {
-    for (int i = 0; i < kernel->body.count; i++)
-        if (kernel->body.items[i].code == CODE_REDUCE) return true;
-    return kernel->form == FORM_SEQUENTIAL;
-}
-
 /* The part of a kernel that makes `buffer`, loading what the kernel also stored where that is still
- * to be had. If that part reduces, the whole kernel: its shape decides the order of a sum. */
+ * to be had.  */
 static const struct kernel *part_for(const struct recipe *recipe, const struct kernel *kernel,
                                      const struct buffer *buffer) {
     struct kernel *part = kernel_copy(recipe->arena, kernel);
-    axis_set dims = 0;
     for (int i = 0; part && i < part->body.count; i++) {
         struct instruction *store = &part->body.items[i];
-        if (store->code != CODE_STORE) continue;
-        if (store->buffer == buffer) {
-            dims |= access_dims(part, &store->access);
-            continue;
-        }
+        if (store->code != CODE_STORE || store->buffer == buffer) continue;
         struct instruction *value = &part->body.items[store->operands[0]];
         if ((value->code == CODE_COMPUTE || value->code == CODE_REDUCE) && store->buffer->single &&
             (is_live_then(recipe, store->buffer) || is_small(recipe, store->buffer))) {
@@ -79,25 +37,7 @@ static const struct kernel *part_for(const struct recipe *recipe, const struct k
         store->buffer = NULL;
     }
     if (!part) return NULL;
-    kernel_prune(recipe->arena, part);
-    if (has_reduction(part)) return kernel;
-    part->form = FORM_LOOPS;
-    part->reduced = 0;
-    for (int dim = 0; dim < part->rank; dim++)
-        if (!axis_in(dims, dim)) part->extents[dim] = 1;
-    kernel_join_dims(part);
-    return part;
-}
-
-/* Whether a buffer still holds, at the recipe's moment, what a kernel at `then` saw or left in it.
- */
-static bool is_unchanged(const struct recipe *recipe, const struct buffer *root, int then) {
-    const int_list *writes = &recipe->records[root->id].writes;
-    if (writes->count > MOST_KERNELS) return false;
-    for (int i = 0; i < writes->count; i++)
-        if (writes->items[i] >= then + root->single && writes->items[i] < recipe->moment)
-            return false;
-    return true;
+    return trim_kernel(recipe->arena, recipe->target, part) ? part : kernel;
 }
 
 static bool is_provided(const struct recipe *recipe, const struct buffer *buffer) {
@@ -110,15 +50,17 @@ static bool is_provided(const struct recipe *recipe, const struct buffer *buffer
 
 static bool remake(struct recipe *recipe, struct buffer *buffer);
 
+/* The operand must still hold what the kernel at `then` saw in it, or left in it. */
 static bool provide(struct recipe *recipe, struct buffer *operand, int then) {
     struct buffer *root = buffer_root(operand);
-    if (!is_unchanged(recipe, root, then)) return false;
+    if (is_written_during(&recipe->records[root->id], then + root->single, recipe->moment))
+        return false;
     if (is_live_then(recipe, root) || is_provided(recipe, root)) return true;
     int stages = recipe->stages.count, prolonged = recipe->prolonged.count;
     if (!is_small(recipe, root) && remake(recipe, root)) return true;
     recipe->stages.count = stages;
     recipe->prolonged.count = prolonged;
-    return !recipe->records[root->id].copy && LIST_PUSH(recipe->arena, &recipe->prolonged, root);
+    return !recipe->fates[root->id].copy && LIST_PUSH(recipe->arena, &recipe->prolonged, root);
 }
 
 /* Every kernel that writes the buffer must be a step of its home, and come before the moment. */
@@ -154,15 +96,6 @@ bool find_recipe(struct recipe *recipe) {
     return true;
 }
 
-static struct buffer *buffer_like(struct plan *plan, const struct buffer *buffer) {
-    struct buffer *copy = plan_buffer(plan, &buffer->type, buffer->origin);
-    if (!copy) return NULL;
-    copy->value = buffer->value;
-    copy->single = buffer->single;
-    copy->pieced = buffer->pieced;
-    return copy;
-}
-
 /* What stands for a buffer that stage number `now` reads, or that it is run for. */
 static struct buffer *stand_in(const struct recipe *recipe, struct buffer *const *made, int now,
                                struct buffer *buffer) {
@@ -173,10 +106,10 @@ static struct buffer *stand_in(const struct recipe *recipe, struct buffer *const
 
 /* A row stays as it is: it is redirected with the rest of its loop. */
 static struct buffer *take_operand(const struct recipe *recipe, struct buffer *buffer) {
-    struct record *record = &recipe->records[buffer_root(buffer)->id];
-    record->needed = true;
-    bool remade = record->copy && recipe->moment >= record->remade_at;
-    return remade && buffer->space != SPACE_SLICE ? record->copy : buffer;
+    struct fate *fate = &recipe->fates[buffer_root(buffer)->id];
+    fate->needed = true;
+    bool remade = fate->copy && recipe->moment >= fate->remade_at;
+    return remade && buffer->space != SPACE_SLICE ? fate->copy : buffer;
 }
 
 /* A whole kernel's other results go to buffers that nothing reads. */

@@ -2,27 +2,22 @@
 #ifndef TAUT_PASSES_RECOMPUTE_RECIPE_H
 #define TAUT_PASSES_RECOMPUTE_RECIPE_H
 
-#include "passes/lifetime.h"
+#include "passes/recompute/record.h"
 
-/* What one round knows of a buffer. */
-struct record {
-    int_list uses;   /* the moments of the steps in its home that touch it */
-    int_list writes; /* the moments of the kernels that write it, at any depth */
-    bool needed;     /* by a recipe of this round, so it must stay */
+/* What one round has done to a buffer. */
+struct fate {
+    bool needed; /* by a recipe of this round, so it must stay */
     /* If this round frees it after `freed_at`, then `copy` stands for it from `remade_at` on. */
     int freed_at, remade_at;
     struct buffer *copy;
 };
 
-/* The records of a plan's buffers, by id; or NULL. */
-struct record *find_records(struct arena *arena, const struct plan *plan,
-                            const struct lifetimes *lifetimes);
-
 struct recipe {
     struct arena *arena;
     const struct target *target;
     const struct lifetimes *lifetimes;
-    struct record *records;
+    const struct record *records;
+    struct fate *fates; /* by buffer id */
     struct buffer *goal;
     int moment; /* it runs just before this step of the goal's home */
 
@@ -37,7 +32,7 @@ struct recipe {
     int fuel;
 };
 
-/* Given the first six fields, fills in the rest. False if the goal cannot be made then. */
+/* Given the first seven fields, fills in the rest. False if the goal cannot be made then. */
 bool find_recipe(struct recipe *recipe);
 
 /* Adds the recipe's steps, over new buffers, and returns the new goal or NULL. */

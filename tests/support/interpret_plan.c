@@ -26,7 +26,7 @@ static char *address_of(const struct frame *frame, const struct buffer *buffer) 
     }
     const struct frame *owner = frame;
     while (owner->loop != buffer->loop) owner = owner->outer;
-    return address_of(frame, buffer->parent) + owner->trip * buffer->bytes;
+    return address_of(frame, buffer->parent) + buffer->offset + owner->trip * buffer->bytes;
 }
 
 /* One instruction of a running kernel. */

@@ -1,0 +1,50 @@
+#include "tests/support/planned.h"
+
+#include "passes/lifetime.h"
+#include "passes/pipeline.h"
+#include "tests/support/interpret_plan.h"
+
+struct compilation *to_be_planned(const char *text, struct strategy strategy) {
+    struct compilation compilation = compilation_from_text(text);
+    compilation.strategy = strategy;
+    return arena_copy(test_arena, &compilation, sizeof compilation);
+}
+
+struct compilation *finish_plan(struct compilation *compilation) {
+    run_passes(compilation, NULL);
+    ASSERT_NO_ERROR();
+    return compilation;
+}
+
+struct compilation *planned(const char *text, struct strategy strategy) {
+    return finish_plan(to_be_planned(text, strategy));
+}
+
+void **plan_results(const struct compilation *compilation) {
+    void **tensors = port_tensors(&compilation->module, 1);
+    interpret_plan(compilation->plan, tensors);
+    return tensors;
+}
+
+void assert_plans_agree(const struct compilation *a, const struct compilation *b,
+                        double tolerance) {
+    const char *difference =
+        first_difference(&a->module, plan_results(a), plan_results(b), tolerance);
+    ck_assert_msg(!difference, "%s", difference);
+}
+
+int64_t kernel_runs(const struct plan *plan) {
+    const struct lifetimes *lifetimes = find_lifetimes(plan);
+    int64_t runs = 0;
+    for (int now = 0; now < lifetimes->moments.count; now++)
+        if (lifetimes->moments.items[now].step->kernel) runs += lifetimes->moments.items[now].runs;
+    return runs;
+}
+
+int count_steps(const struct plan *plan, enum step_kind kind) {
+    const struct lifetimes *lifetimes = find_lifetimes(plan);
+    int count = 0;
+    for (int now = 0; now < lifetimes->moments.count; now++)
+        count += lifetimes->moments.items[now].step->kind == kind;
+    return count;
+}
