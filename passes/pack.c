@@ -12,7 +12,8 @@
 enum {
     MAX_CONFLICTS = 1 << 22, /* pairs that share a time; past this, lists of them are too slow */
     NEGLIGIBLE_BYTES = 1024,
-    MAX_EFFORT = 300 * 1000 * 1000, /* about a second, and spent only on a gap of a tenth */
+    MAX_EFFORT = 300 * 1000 * 1000, /* about a third of a second, for a gap just under a tenth */
+    URGENCY = 4,                    /* how many times that a larger gap gets */
     ROUNDS_PER_BLOCK = 30,
     PATIENCE = 300, /* rounds without progress before the search starts afresh */
 };
@@ -231,8 +232,9 @@ static void promote_around(struct packer *packer, const struct interval *culprit
 /* The effort allowed falls with the square of the gap, so that ordinary plans compile quickly. */
 static bool worth_going_on(const struct packer *packer) {
     int64_t gap = packer->best - packer->bound;
-    double tenths = MIN(1, 10.0 * (double)gap / (double)packer->bound);
-    return gap > NEGLIGIBLE_BYTES && (double)packer->effort < MAX_EFFORT * tenths * tenths;
+    double tenths = 10.0 * (double)gap / (double)packer->bound;
+    double share = tenths >= 1 ? URGENCY : tenths * tenths;
+    return gap > NEGLIGIBLE_BYTES && (double)packer->effort < MAX_EFFORT * share;
 }
 
 static void search(struct packer *packer) {

@@ -124,6 +124,38 @@ static void rewrite_steps(const struct round *round, int buffer_count) {
     }
 }
 
+static void count_reads(const struct step *step, int *reads, int change) {
+    if (step->condition) reads[buffer_root(step->condition)->id] += change;
+    for (int i = 0; step->kernel && i < step->kernel->body.count; i++)
+        if (instruction_reads(&step->kernel->body.items[i]))
+            reads[buffer_root(step->kernel->body.items[i].buffer)->id] += change;
+}
+
+static bool is_useless(const struct kernel *kernel, const int *reads) {
+    for (int i = 0; kernel && i < kernel->body.count; i++) {
+        if (!instruction_writes(&kernel->body.items[i])) continue;
+        const struct buffer *root = buffer_root(kernel->body.items[i].buffer);
+        if (root->space != SPACE_SCRATCH || reads[root->id]) return false;
+    }
+    return kernel != NULL;
+}
+
+/* A buffer that waited from its birth was not repeated but moved, and its first kernel can go. */
+static void drop_useless_steps(struct plan *plan, struct arena *arena) {
+    const struct lifetimes *lifetimes = find_lifetimes(plan);
+    if (!lifetimes) return;
+    int count = lifetimes->moments.count, *reads = ARENA_ARRAY(arena, int, plan->buffers.count);
+    const step_list *nothing = ARENA_ARRAY(arena, step_list, count);
+    bool *dropped = ARENA_ARRAY(arena, bool, count);
+    if (!reads || !nothing || !dropped) return;
+    for (int now = 0; now < count; now++) count_reads(lifetimes->moments.items[now].step, reads, 1);
+    for (int now = count - 1; now >= 0; now--) {
+        dropped[now] = is_useless(lifetimes->moments.items[now].step->kernel, reads);
+        if (dropped[now]) count_reads(lifetimes->moments.items[now].step, reads, -1);
+    }
+    splice_steps(plan, lifetimes, nothing, dropped);
+}
+
 /* Returns whether it freed anything. */
 static bool run_round(struct compilation *compilation, struct arena *arena) {
     struct plan *plan = compilation->plan;
@@ -151,6 +183,7 @@ static bool run_round(struct compilation *compilation, struct arena *arena) {
            spent = 0;
     for (int i = 0; i < count && spent < allowed; i++) spent += take_offer(&round, &offers[i]);
     if (!arena_failed(arena)) rewrite_steps(&round, buffer_count);
+    if (!arena_failed(arena)) drop_useless_steps(plan, arena);
     return spent > 0;
 }
 

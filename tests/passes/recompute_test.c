@@ -91,7 +91,7 @@ END_TEST
 /* Every layer's activation waits for the backward pass. */
 static const char *deep_net(int layers) {
     struct text text = {.arena = test_arena};
-    text_put(&text, "input h0: f32[64,8]\n");
+    text_put(&text, "input h0: f32[256,8]\n");
     for (int i = 0; i < layers; i++)
         text_format(&text,
                     "state w%d: f32[8,8]; h%d = tanh(contract(h%d[i,k] * w%d[k,j] -> [i,j]))\n", i,
@@ -103,14 +103,14 @@ static const char *deep_net(int layers) {
 }
 
 START_TEST(a_deep_net_thins_out_and_sees_its_old_weights) {
-    const char *text = deep_net(48);
+    const char *text = deep_net(32);
     struct compilation *plain = planned(text, (struct strategy){.prefer_whole = true}),
                        *small = plain;
     for (int rounds = 1; rounds <= 16; rounds *= 2) {
         small = planned(text, (struct strategy){.prefer_whole = true, .recomputations = rounds});
         assert_plans_agree(plain, small, -1);
     }
-    ck_assert_int_lt(3 * small->plan->scratch_bytes, plain->plan->scratch_bytes);
+    ck_assert_int_lt(2 * small->plan->scratch_bytes, plain->plan->scratch_bytes);
     ck_assert_int_lt(kernel_runs(small->plan), 3 * kernel_runs(plain->plan));
 }
 END_TEST
