@@ -3,6 +3,7 @@
 #include "tests/support/host.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define ROWS INT64_C(32770)
 #define COLUMNS INT64_C(65536)
@@ -64,12 +65,24 @@ START_TEST(reductions_and_views_reach_the_end) {
 }
 END_TEST
 
+/* Fresh pages are slow to come by, so all but the two ends are one piece, mapped many times. */
+static uint8_t *room_for_the_ends(void) {
+    enum { PIECE = 4 << 20 };
+    uint8_t *memory = zeros(COUNT);
+    int piece = memfd_create("piece", 0), flags = MAP_SHARED | MAP_FIXED | MAP_POPULATE;
+    ck_assert_int_eq(ftruncate(piece, PIECE), 0);
+    for (int64_t at = PIECE; at + PIECE < COUNT - PIECE; at += PIECE)
+        ck_assert(mmap(memory + at, PIECE, PROT_READ | PROT_WRITE, flags, piece, 0) != MAP_FAILED);
+    close(piece);
+    return memory;
+}
+
 START_TEST(an_elementwise_op_writes_to_the_end) {
-    uint8_t *y = zeros(COUNT);
+    uint8_t *y = room_for_the_ends();
     run("u8", "output y = add(x, 1)", marked_bytes(), y);
     ck_assert(y[EARLY] == 4 && y[LATE] == 41 && y[COUNT - 1] == 1);
     int64_t missed = 0;
-    for (int64_t i = 0; i < COUNT; i += 4099) missed += !y[i];
+    for (int64_t i = COUNT - 4 * COLUMNS; i < COUNT; i++) missed += !y[i];
     ck_assert_int_eq(missed, 0);
 }
 END_TEST

@@ -113,8 +113,8 @@ END_TEST
 START_TEST(a_position_widens_when_it_must) {
     taut_graph *g = taut_graph_new();
     taut_val x = taut_input(g, "x", TAUT_U8, INT64_C(1) << 31);
-    ck_assert_str_eq(taut_describe(taut_argmax(x)), "i64");
-    ck_assert_str_eq(taut_describe(taut_argmin(taut_slice(x, 0, 0, -1))), "i32");
+    ck_assert_str_eq(taut_describe(taut_argmax(x)), "i64[]");
+    ck_assert_str_eq(taut_describe(taut_argmin(taut_slice(x, 0, 0, -1))), "i32[]");
     taut_graph_free(g);
 }
 END_TEST
