@@ -178,18 +178,25 @@ static taut_val apply_model(struct call *call, taut_val weights, taut_val inputs
     return tree_of(call, leaves);
 }
 
+static taut_val read_switch(struct call *call, const char *name, taut_val value) {
+    if (taut_number_of(value) != 0 && taut_number_of(value) != 1)
+        refuse_call(call, "the setting %s is the number 0 or 1", name);
+    return value;
+}
+
 static void read_settings(struct call *call, taut_val settings) {
     for (int i = 0; i < taut_leaf_count(settings); i++) {
         const char *name = taut_leaf_path(settings, i);
         taut_val value = taut_leaf(settings, i);
-        if (strcmp(name, "key") == 0)
+        if (strcmp(name, "batch_statistics") == 0)
+            call->import->batch_statistics = read_switch(call, name, value);
+        else if (strcmp(name, "dropout") == 0)
+            call->import->dropout = read_switch(call, name, value);
+        else if (strcmp(name, "key") == 0)
             call->import->key = value;
-        else if (strcmp(name, "batch_statistics") != 0)
-            refuse_call(call, "a model's settings are batch_statistics and key, not \"%s\"", name);
-        else if (taut_number_of(value) != 0 && taut_number_of(value) != 1)
-            refuse_call(call, "batch_statistics is the number 0 or 1");
         else
-            call->import->batch_statistics = value;
+            refuse_call(call, "the settings are batch_statistics, dropout and key, not \"%s\"",
+                        name);
     }
 }
 
@@ -223,7 +230,7 @@ void trace_onnx_program(const taut_onnx *model, taut_graph *graph, taut_val size
                         const struct tensor_set *given) {
     struct call *call = &(struct call){.import = &(struct import){0}};
     if (graph && model) copy_error(trace_arena(graph)->error, &model->handle.error);
-    if (begin_import(call, model, graph)) {
+    if (begin_import(call, model, graph) && model) {
         call->site = model->path;
         call->import->sites_are_nodes = true;
         taut_val stored =

@@ -20,9 +20,8 @@ struct import {
     taut_graph *graph;
     struct arena arena; /* lasts as long as the application, and shares the graph's error */
     struct table folded;
-    bool sites_are_nodes;      /* each node's site is the model's path and the node's number */
-    taut_val batch_statistics; /* the settings; either may be NULL */
-    taut_val key;
+    bool sites_are_nodes; /* each node's site is the model's path and the node's number */
+    taut_val batch_statistics, dropout, key; /* the settings; any may be NULL */
     int64_t keys_used;
     struct table *buffers; /* their latest values by name, if the user wants them */
 };

@@ -99,7 +99,9 @@ taut_val import_mean_variance_norm(struct call *call) {
 taut_val import_dropout(struct call *call) {
     struct import *import = call->import;
     taut_val x = call->inputs[0], factors = taut_ones_like(x);
-    double rate = known_number(call, 2, 0) != 0 ? known_number(call, 1, 0.5) : 0;
+    bool training =
+        (import->dropout ? taut_number_of(import->dropout) : known_number(call, 2, 0)) != 0;
+    double rate = training ? known_number(call, 1, float_attribute(call, "ratio", 0.5)) : 0;
     if (rate != 0 && !import->key)
         return refuse_call(call, "dropout in training mode needs a key among the settings; or "
                                  "export the model in evaluation mode");

@@ -41,10 +41,11 @@ TAUT_API taut_status taut_onnx_load(const taut_onnx *model, taut_store *store, c
  * and the result are trees, or a tensor where the model has only one. Open dimensions are taken
  * from the inputs. `settings` is NULL, or a tree with any of:
  *
- *   batch_statistics  1: batch norm uses the batch's own statistics; 0: the running ones.
- *                     By default, whichever it was exported with
- *   key               the key for dropout, in a model that was exported in training mode
+ *   batch_statistics  1: batch norm uses the batch's own statistics; 0: the running ones
+ *   dropout           1 or 0: turns the model's dropout on or off
+ *   key               the key that dropout needs when it is on
  *
+ * The first two are by default as they were exported.
  * Unless `buffers` is NULL, it gets every buffer as it is after this batch, for taut_assign. */
 TAUT_API taut_val taut_onnx_apply_at(const char *site, const taut_onnx *model, taut_val weights,
                                      taut_val inputs, taut_val settings, taut_val *buffers);

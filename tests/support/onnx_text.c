@@ -57,6 +57,12 @@ static char *next_word(char **rest) {
     return word && strcmp(word, ";") != 0 ? word : NULL;
 }
 
+static char *needed_word(char **rest) {
+    char *word = next_word(rest);
+    ck_assert_msg(word, "a statement ends too soon");
+    return word;
+}
+
 static int onnx_type(const char *name) {
     static const char *const names[] = {"",    "f32", "u8",   "i8",  "",    "", "i32",
                                         "i64", "",    "bool", "f16", "f64", "", "u64"};
@@ -68,8 +74,8 @@ static int onnx_type(const char *name) {
 static void put_value_info(struct text *graph, int field, char **rest) {
     struct text info = new_message(), type = new_message(), tensor = new_message();
     struct text shape = new_message();
-    put_string(&info, 1, next_word(rest));
-    char *dims = next_word(rest);
+    put_string(&info, 1, needed_word(rest));
+    char *dims = needed_word(rest);
     put_int(&tensor, 1, onnx_type(strsep(&dims, "[")));
     bool has_shape = dims;
     for (char *dim; (dim = next_piece(&dims, ",]"));) {
@@ -109,11 +115,12 @@ static void put_element(struct text *data, enum dtype dtype, double number) {
 static void put_initializer(struct text *graph, bool external, char **rest) {
     enum dtype dtype = DTYPE_F32;
     int64_t count = 0;
-    const char *name = next_word(rest);
-    struct text tensor = start_tensor(name, next_word(rest), &dtype, &count), data = new_message();
+    const char *name = needed_word(rest);
+    struct text tensor = start_tensor(name, needed_word(rest), &dtype, &count),
+                data = new_message();
     if (external) {
-        put_entry(&tensor, 13, "location", next_word(rest));
-        put_entry(&tensor, 13, "offset", next_word(rest));
+        put_entry(&tensor, 13, "location", needed_word(rest));
+        put_entry(&tensor, 13, "offset", needed_word(rest));
         put_int(&tensor, 14, 1);
     }
     for (char *word; (word = next_word(rest));) put_element(&data, dtype, strtod(word, NULL));
@@ -162,8 +169,8 @@ static int put_attribute_value(struct text *attribute, char *value, char **rest)
 static void put_node(struct text *graph, char *outputs, char **rest) {
     struct text node = new_message();
     for (char *name; (name = next_piece(&outputs, ","));) put_string(&node, 2, name);
-    ck_assert_str_eq(next_word(rest), "=");
-    char *name = next_word(rest);
+    ck_assert_str_eq(needed_word(rest), "=");
+    char *name = needed_word(rest);
     put_string(&node, 4, strsep(&name, ":"));
     if (name) put_string(&node, 3, name);
     for (char *word; (word = next_word(rest));) {
@@ -182,8 +189,8 @@ static void put_node(struct text *graph, char *outputs, char **rest) {
 
 static void put_kind(struct text *graph, char **rest) {
     struct text info = new_message();
-    put_string(&info, 1, next_word(rest));
-    put_entry(&info, 4, "pkg.torch.export.graph_signature.InputSpec.kind", next_word(rest));
+    put_string(&info, 1, needed_word(rest));
+    put_entry(&info, 4, "pkg.torch.export.graph_signature.InputSpec.kind", needed_word(rest));
     put_message(graph, 13, info);
     next_word(rest);
 }

@@ -196,6 +196,9 @@ START_TEST(each_dropout_draws_its_own_mask_from_the_key) {
     taut_val y = taut_onnx_apply_with(model, net, taut_ones(graph, TAUT_F64, 1000),
                                       taut_tree("key", taut_step_key(graph, "key")), NULL);
     EXPECT(taut_max(y), 4);
+    EXPECT(taut_min(taut_onnx_apply_with(model, net, taut_ones(graph, TAUT_F64, 1000),
+                                         taut_settings(graph, "dropout", 0), NULL)),
+           1);
     tolerance = 0.25;
     EXPECT(taut_mean(y), 1);
     EXPECT(taut_mean(taut_cast(taut_equal(taut_get(y, "a"), taut_get(y, "b")), TAUT_F64)), 0.625);
