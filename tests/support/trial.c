@@ -174,6 +174,15 @@ static bool check_derivatives(const struct trial *trial) {
                          arena_format(test_arena, "%s, and differences %.12g", detail, slopes[0]));
 }
 
+/* The interpreter's own sums run in f64 from end to end, and so drift with their length. */
+static double shake_of(ir_value node) {
+    if (node->type.dtype == DTYPE_F32) return 4e-7;
+    int64_t terms = node->op == OP_SUM ? type_elements(&node->operands[0]->type) /
+                                             MAX(type_elements(&node->type), 1)
+                                       : 0;
+    return 8e-16 + 2e-17 * (double)terms;
+}
+
 /* A copy in which each float that arithmetic reads or makes is off by a few units in the last
  * place. */
 static const struct graph *shaken(const struct graph *source, int *phase) {
@@ -189,8 +198,7 @@ static const struct graph *shaken(const struct graph *source, int *phase) {
         if (!dtype_is_float(node.type.dtype) || class == CLASS_TUPLE || class == CLASS_VIEW ||
             node.op == OP_CONSTANT)
             continue;
-        ir_value size =
-            build_constant(graph, &node.type, node.type.dtype == DTYPE_F32 ? 4e-7 : 8e-16);
+        ir_value size = build_constant(graph, &node.type, shake_of(&node));
         ir_value error =
             build_binary(graph, OP_MUL, size, waves(graph, &node.type, 2.4 * ++*phase));
         map[id] = build_binary(graph, OP_ADD, map[id], build_binary(graph, OP_MUL, map[id], error));
