@@ -5,18 +5,6 @@
 
 #include <inttypes.h>
 
-bool instruction_reads(const struct instruction *instruction) {
-    return instruction->code == CODE_LOAD || instruction->code == CODE_ACCUMULATE;
-}
-
-bool instruction_writes(const struct instruction *instruction) {
-    return instruction->code == CODE_STORE || instruction->code == CODE_ACCUMULATE;
-}
-
-bool instruction_has_access(const struct instruction *instruction) {
-    return instruction->buffer || instruction->code == CODE_INDEX;
-}
-
 axis_set access_dims(const struct kernel *kernel, const struct access *access) {
     axis_set dims = 0;
     for (int dim = 0; dim < kernel->rank; dim++)

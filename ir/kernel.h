@@ -77,10 +77,18 @@ struct kernel {
 
 typedef LIST(struct buffer *) buffer_list;
 
-bool instruction_reads(const struct instruction *instruction);
-bool instruction_writes(const struct instruction *instruction);
+static inline bool instruction_reads(const struct instruction *instruction) {
+    return instruction->code == CODE_LOAD || instruction->code == CODE_ACCUMULATE;
+}
+
+static inline bool instruction_writes(const struct instruction *instruction) {
+    return instruction->code == CODE_STORE || instruction->code == CODE_ACCUMULATE;
+}
+
 /* Whether `access` means anything for it. */
-bool instruction_has_access(const struct instruction *instruction);
+static inline bool instruction_has_access(const struct instruction *instruction) {
+    return instruction->buffer || instruction->code == CODE_INDEX;
+}
 
 /* The dimensions that an access moves along. */
 axis_set access_dims(const struct kernel *kernel, const struct access *access);

@@ -18,11 +18,15 @@ static bool same_value(const struct kernel *kernel, const struct instruction *a,
 }
 
 int kernel_add(struct arena *arena, struct kernel *kernel, const struct instruction *instruction) {
-    for (int i = kernel->body.count - 1; i >= 0 && !instruction_writes(instruction); i--) {
+    const int *operands = instruction->operands;
+    int last_operand = MAX(operands[0], MAX(operands[1], operands[2]));
+    for (int i = kernel->body.count - 1; i > last_operand && !instruction_writes(instruction);
+         i--) {
         const struct instruction *earlier = &kernel->body.items[i];
+        if (earlier->buffer != instruction->buffer) continue;
         if (same_value(kernel, earlier, instruction)) return i;
-        if (earlier->code == CODE_STORE && earlier->buffer == instruction->buffer &&
-            !instruction->limit && access_equal(kernel, &earlier->access, &instruction->access))
+        if (earlier->code == CODE_STORE && !instruction->limit &&
+            access_equal(kernel, &earlier->access, &instruction->access))
             return earlier->operands[0];
     }
     return LIST_PUSH(arena, &kernel->body, *instruction) ? kernel->body.count - 1 : 0;
@@ -46,6 +50,19 @@ struct kernel *kernel_copy(struct arena *arena, const struct kernel *kernel) {
     copy->body.items =
         arena_copy(arena, kernel->body.items, kernel->body.count * sizeof(struct instruction));
     return copy->body.items ? copy : NULL;
+}
+
+void kernel_assign(struct arena *arena, struct kernel *to, const struct kernel *from) {
+    struct kernel old = *to;
+    if (old.body.capacity < from->body.count) {
+        old.body.capacity = MAX(from->body.count, 2 * old.body.capacity);
+        old.body.items = ARENA_ARRAY(arena, struct instruction, old.body.capacity);
+    }
+    if (!old.body.items) return;
+    *to = *from;
+    to->body.items =
+        memcpy(old.body.items, from->body.items, from->body.count * sizeof(struct instruction));
+    to->body.capacity = old.body.capacity;
 }
 
 void kernel_prune(struct arena *arena, struct kernel *kernel) {

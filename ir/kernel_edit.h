@@ -18,6 +18,9 @@ int kernel_add_mapped(struct arena *arena, struct kernel *kernel, struct instruc
 /* With a body of its own. NULL on failure. */
 struct kernel *kernel_copy(struct arena *arena, const struct kernel *kernel);
 
+/* The same over an old kernel, whose room it uses again. */
+void kernel_assign(struct arena *arena, struct kernel *to, const struct kernel *from);
+
 /* Drops the stores whose buffer is NULL, and then whatever no store needs. */
 void kernel_prune(struct arena *arena, struct kernel *kernel);
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_SEARCHED = 4096, /* past this, a merge is given up, which keeps the pass linear */
+    MOST_SEARCHED = 512, /* past this, a merge is given up, which keeps the pass linear */
     NEAR_SIBLINGS = 6,
     TINY_POINTS = 64,
     ROUNDS = 2,
@@ -166,15 +166,17 @@ static void try_merge(struct grouping *grouping, int a, int b, const struct buff
     if (motive == FILL_A_TAIL && x->form != FORM_PRODUCT) return;
     if (motive == SHARE_A_LOAD && !shares_enough(x, shared) && !shares_enough(y, shared)) return;
 
+    if (x->body.count + y->body.count > MOST_INSTRUCTIONS ||
+        !search(grouping, first, second, LATER) || !search(grouping, second, first, EARLIER))
+        return;
+
     struct arena trial = {.error = grouping->arena->error};
     struct kernel *merged = merge_kernels(&trial, x, y, shared);
     if (merged) drop_unread_stores(grouping, &trial, merged, first, second);
-    if (merged && kernel_arguments(&trial, merged).count <= MOST_ARGUMENTS &&
-        search(grouping, first, second, LATER) && search(grouping, second, first, EARLIER) &&
-        (merged = kernel_copy(grouping->fusion->plan->arena, merged))) {
+    if (merged && kernel_arguments(&trial, merged).count <= MOST_ARGUMENTS) {
         reorder(grouping, &trial, first, second);
         unite(grouping, first, second);
-        grouping->fusion->steps->items[first]->kernel = merged;
+        kernel_assign(grouping->arena, kernel_of(grouping, first), merged);
         grouping->changed = true;
     }
     arena_release(&trial);

@@ -191,8 +191,7 @@ static void rebuild(struct inliner *inliner, struct step *step) {
              kernel_split_dim(step->kernel, inliner->split.dim, inliner->split.inner));
     if (!arena_failed(&inliner->trial)) {
         kernel_join_dims(&inliner->built);
-        struct kernel *kernel = kernel_copy(inliner->fusion->plan->arena, &inliner->built);
-        if (kernel) step->kernel = kernel;
+        kernel_assign(inliner->fusion->plan->arena, step->kernel, &inliner->built);
     }
     arena_release(&inliner->trial);
 }

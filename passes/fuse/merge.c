@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { UNPAIRED = -1,  NARROWEST_PRODUCT = 16 };
+enum { UNPAIRED = -1, NARROWEST_PRODUCT = 16 };
 
 struct side {
     struct kernel *kernel;
@@ -143,9 +143,7 @@ static bool is_well_ordered(struct arena *arena, const struct kernel *kernel) {
 
 struct kernel *merge_kernels(struct arena *arena, const struct kernel *first,
                              const struct kernel *second, const struct buffer *shared) {
-    if (first->form == FORM_SEQUENTIAL || second->form == FORM_SEQUENTIAL ||
-        first->body.count + second->body.count > MOST_INSTRUCTIONS)
-        return NULL;
+    if (first->form == FORM_SEQUENTIAL || second->form == FORM_SEQUENTIAL) return NULL;
     struct side a = new_side(arena, first, shared), b = new_side(arena, second, shared);
     bool second_hosts = second->form == FORM_PRODUCT || (second->reduced && !first->reduced);
     struct side *host = second_hosts ? &b : &a, *guest = second_hosts ? &a : &b;
@@ -156,10 +154,13 @@ struct kernel *merge_kernels(struct arena *arena, const struct kernel *first,
     if (!merged) return NULL;
     *merged = *host->kernel;
     merged->generation = second->generation;
-    merged->body.items = NULL;
-    merged->body.count = merged->body.capacity = 0;
-    if (merged->form == FORM_PRODUCT) append(arena, merged, host->kernel, PRODUCT_HEAD);
-    append(arena, merged, a.kernel, a.kernel->body.count);
+    merged->body = a.kernel->body;
+    if (second->form == FORM_PRODUCT) {
+        merged->body.items = NULL;
+        merged->body.count = merged->body.capacity = 0;
+        append(arena, merged, b.kernel, PRODUCT_HEAD);
+        append(arena, merged, a.kernel, a.kernel->body.count);
+    }
     append(arena, merged, b.kernel, b.kernel->body.count);
     if (arena_failed(arena) || !is_well_ordered(arena, merged)) return NULL;
     kernel_join_dims(merged);

@@ -165,9 +165,8 @@ static void add_reader(struct arena *arena, int_list *readers, int step) {
 
 static void install(struct fusion *fusion, int step, const struct kernel *built) {
     struct arena *arena = fusion->plan->arena;
-    struct kernel *kernel = kernel_copy(arena, built);
-    if (!kernel) return;
-    fusion->steps->items[step]->kernel = kernel;
+    struct kernel *kernel = fusion->steps->items[step]->kernel;
+    kernel_assign(arena, kernel, built);
     for (int i = 0; i < kernel->body.count; i++)
         if (kernel->body.items[i].code == CODE_LOAD)
             add_reader(arena, &fusion->users[kernel->body.items[i].buffer->id].readers, step);
@@ -191,7 +190,12 @@ static void try_dropping(struct fusion *fusion, struct arena *trial, int step, i
         if (!other) continue;
         if (!other->kernel || other->kernel == writer) return;
         struct attempt *attempt = &attempts[count++];
-        *attempt = (struct attempt){fusion, trial, step, readers->items[i], writer, store,
+        *attempt = (struct attempt){fusion,
+                                    trial,
+                                    step,
+                                    readers->items[i],
+                                    writer,
+                                    store,
                                     .reader = kernel_copy(trial, other->kernel)};
         if (!attempt->reader || !rebuild_reader(attempt) ||
             !is_no_worse(trial, other->kernel, &attempt->built, buffer->bytes))
