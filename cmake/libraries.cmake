@@ -41,8 +41,8 @@ function(add_public_library name alias objects libraries)
   set_target_properties(${name}_shared PROPERTIES OUTPUT_NAME ${name} EXPORT_NAME ${alias}
                         VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
   target_link_libraries(${name}_shared PUBLIC taut_headers PRIVATE ${libraries})
-  # Some linkers would otherwise export what they take from libgcc.a.
-  target_link_options(${name}_shared PRIVATE LINKER:--exclude-libs,ALL)
+  target_link_options(${name}_shared PRIVATE
+                      "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
   add_library(Taut::${alias} ALIAS ${name}_shared)
 
   set(merged ${PROJECT_BINARY_DIR}/${name}_merged.o)

@@ -68,9 +68,12 @@ taut_val along_axis(const char *site, const char *call, taut_val vector, taut_va
 taut_val apply_weights(const char *site, const char *call, taut_val weight, taut_val bias,
                        taut_val x) {
     if (!require_rank(site, call, x, 1, weight)) return failed_value(site, x, weight);
-    if (taut_rank(weight) != 2 || taut_dim(weight, 1) != taut_dim(x, -1) ||
-        taut_dtype_of(weight) != taut_dtype_of(x))
+    if (taut_rank(weight) != 2 || taut_dim(weight, 1) != taut_dim(x, -1))
         return refuse(site, x, "taut_%s: %s does not fit the weight %s, which is [out, in]", call,
+                      taut_describe(x), taut_describe(weight));
+    if (taut_dtype_of(weight) != taut_dtype_of(x))
+        return refuse(site, x,
+                      "taut_%s: %s and the weight %s have different element types: cast one", call,
                       taut_describe(x), taut_describe(weight));
     taut_val y = taut_einsum("...i,oi->...o", x, weight);
     return bias ? taut_add(y, along_axis(site, call, bias, y, taut_rank(y) - 1)) : y;

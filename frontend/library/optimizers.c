@@ -168,7 +168,9 @@ static bool prepare(const char *site, struct update *update, const char *name) {
     for (int i = 0; name && i < COUNT_OF(methods); i++)
         if (strcmp(methods[i].name, name) == 0) update->method = &methods[i];
     if (!update->method) {
-        refuse(site, update->params, "there is no optimizer called \"%s\"", name ? name : "");
+        refuse(site, update->params,
+               "there is no optimizer called \"%s\": choose sgd, adam, adamw, rmsprop or adagrad",
+               name ? name : "");
         return false;
     }
     for (const char *const *each = update->method->settings; *each; each++)
@@ -181,19 +183,30 @@ static bool is_needed(const struct update *update, const struct slot *slot) {
     return slot->name && (!slot->needed_by || is_on(update, slot->needed_by));
 }
 
+/* The count has the parameters' element type, so there must be just one. */
+static taut_val zero_steps(const char *site, const char *method, taut_val params) {
+    taut_dtype dtype = taut_dtype_of(params);
+    for (int i = 0; i < taut_leaf_count(params); i++)
+        if (taut_dtype_of(taut_leaf(params, i)) != dtype)
+            return refuse(
+                site, params,
+                "%s: \"%s\" is %s among parameters of %s: give each type an optimizer of its own",
+                method, taut_leaf_path(params, i), taut_describe(taut_leaf(params, i)),
+                taut_dtype_name(dtype));
+    return taut_zeros(taut_graph_of(params), dtype);
+}
+
 taut_val taut_optimizer_init_at(const char *site, const char *method, taut_val params,
                                 taut_val settings) {
     struct update update = {.settings = settings, .params = params};
     if (!prepare(site, &update, method)) return failed_value(site, params, settings);
-    taut_graph *graph = taut_graph_of(params);
-    taut_val state = taut_empty(graph);
+    taut_val state = taut_empty(taut_graph_of(params));
     for (int i = 0; i < MAX_SLOTS; i++) {
         const struct slot *slot = &update.method->slots[i];
         if (!is_needed(&update, slot)) continue;
         bool is_step = strcmp(slot->name, "step") == 0;
-        state =
-            taut_set(state, slot->name,
-                     is_step ? taut_zeros(graph, taut_dtype_of(params)) : taut_zeros_like(params));
+        state = taut_set(state, slot->name,
+                         is_step ? zero_steps(site, method, params) : taut_zeros_like(params));
     }
     return state;
 }
@@ -226,6 +239,11 @@ taut_val taut_update_at(const char *site, const char *method, taut_val params, t
         update.gradient = taut_add(gradient, taut_mul(setting(&update, "weight_decay"), params));
 
     params = taut_sub(params, update.method->step(site, &update));
+    for (int i = 0; i < MIN(taut_leaf_count(params), taut_leaf_count(update.params)); i++)
+        if (!has_same_shape(site, taut_leaf(params, i), taut_leaf(update.params, i)))
+            return refuse(site, params, "%s: a setting broadcasts the parameter %s to %s", method,
+                          taut_describe(taut_leaf(update.params, i)),
+                          taut_describe(taut_leaf(params, i)));
     if (state) *state = update.state;
     return params;
 }
@@ -243,6 +261,9 @@ void taut_minimize_at(const char *site, const char *name, const char *method, ta
 }
 
 taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit) {
-    return taut_mul(gradient,
-                    taut_minimum(taut_div(limit, taut_add(taut_norm(gradient), 1e-6)), 1));
+    if (taut_number_of(limit) < 0)
+        return refuse(site, gradient, "taut_clip_by_norm: the limit is %g", taut_number_of(limit));
+    /* Not a minimum, whose derivative under an infinite limit would be NaN. */
+    taut_val norm = taut_add(taut_norm(gradient), 1e-6);
+    return taut_mul(gradient, taut_where(taut_less_equal(norm, limit), 1, taut_div(limit, norm)));
 }

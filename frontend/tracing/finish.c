@@ -133,7 +133,8 @@ static const struct graph *make_step(taut_graph *graph, struct module *module,
 
 const struct module *traced_module(taut_graph *graph) {
     if (graph->block->begun)
-        fail_at(&graph->error, graph->block->begun, "this block is never ended");
+        fail_at(&graph->error, graph->block->begun,
+                "this block is never ended, or its end was given only a number or NULL");
     if (!is_sound(graph)) return NULL;
     if (graph->adopted) return graph->adopted;
 

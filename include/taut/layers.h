@@ -1,6 +1,7 @@
 /* Layers, activations and losses, with PyTorch's meanings, defaults, names and weight layouts.
  * A layer is a tree of weights, which an _init call makes, and a function of that tree and an
- * input. The short macros supply PyTorch's defaults; the _at functions take every setting. */
+ * input, which ignores any leaf that it does not know. The short macros supply PyTorch's defaults;
+ * the _at functions take every setting. */
 #ifndef TAUT_LAYERS_H
 #define TAUT_LAYERS_H
 

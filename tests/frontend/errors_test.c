@@ -105,6 +105,13 @@ START_TEST(layers_losses_and_optimizers) {
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_settings(graph, "nesterov", 1)),
             "needs momentum");
     REFUSED(taut_update("sgd", F32(2, 1), F32(2), NULL, NULL), "f32[2,1] and f32[2] differ");
+    REFUSED(taut_update("sgd", F32(2), F32(2), NULL, F32(2, 1)),
+            "a setting broadcasts the parameter f32[2] to f32[2,2]");
+    REFUSED(
+        taut_optimizer_init("adam", taut_tree("a", F32(2), "b", taut_cast(F32(2), TAUT_F64)), NULL),
+        "\"b\" is f64[2] among parameters of f32");
+    REFUSED(taut_clip_by_norm(F32(2), -1), "the limit is -1");
+    REFUSED(taut_linear(taut_linear_init(KEY, TAUT_F64, 3, 4), F32(3)), "different element types");
 }
 END_TEST
 
@@ -156,6 +163,7 @@ END_TEST
 
 START_TEST(blocks) {
     REFUSED(taut_vmap_begin(F32(2)), "this block is never ended");
+    REFUSED((taut_vmap_begin(F32(2)), taut_vmap_end(taut_number(1))), "given only a number");
     REFUSED(taut_scan_end(F32(2)), "no block is open");
     REFUSED(taut_each(F32(2)), "directly inside a scan or a vmap");
     REFUSED(taut_vmap_begin(taut_tree("a", F32(2), "b", F32(3))), "at b does not have 2 slices");

@@ -90,6 +90,14 @@ START_TEST(settings_are_values) {
 }
 END_TEST
 
+START_TEST(a_limit_that_never_clips_changes_no_derivative) {
+    taut_val x = VECTOR(3, 4);
+    EXPECT(taut_grad(taut_sum(taut_clip_by_norm(x, INFINITY)), x), 1, 1);
+    EXPECT(taut_grad(taut_sum(taut_clip_by_norm(x, 0)), x), 0, 0);
+    run_step();
+}
+END_TEST
+
 START_TEST(state_may_start_from_other_state) {
     taut_val one = taut_ones(graph, TAUT_F64), w = taut_state("w", one),
              copy = taut_state("copy", w);
@@ -217,6 +225,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, numbers_take_the_type_that_they_meet);
     tcase_add_test(tests, a_frozen_layer_costs_nothing);
     tcase_add_test(tests, settings_are_values);
+    tcase_add_test(tests, a_limit_that_never_clips_changes_no_derivative);
     tcase_add_test(tests, state_may_start_from_other_state);
     tcase_add_test(tests, the_order_of_tracing_leaves_no_mark);
     tcase_add_test(tests, check_finite_names_the_line_and_the_iteration);
