@@ -1,10 +1,11 @@
 # Each NAME.c here is one example, built as examples/NAME on the public interface alone.
+find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 file(GLOB common CONFIGURE_DEPENDS common/*.c)
 add_library(example_common STATIC ${common})
 target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(example_common PUBLIC Taut::headers m PRIVATE ZLIB::ZLIB)
+target_link_libraries(example_common PUBLIC Taut::headers m PRIVATE PNG::PNG ZLIB::ZLIB)
 
 file(GLOB examples CONFIGURE_DEPENDS *.c)
 foreach(source IN LISTS examples)

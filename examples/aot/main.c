@@ -8,7 +8,7 @@
 #include <taut/object.h>
 
 /* The shapes that `hyperopt --save-ir` traces. */
-enum { PIXELS = 784, BATCH = 256, LAST_BATCH = 96, TEST_BATCH = 250 };
+enum { BATCH = 256, LAST_BATCH = 96, TEST_BATCH = 250 };
 
 static _Alignas(FASHION_ALIGNMENT) char state[FASHION_STATE_BYTES], arena[FASHION_ARENA_BYTES];
 
@@ -57,8 +57,7 @@ int main(int argc, char **argv) {
     };
     read_flags(argc, argv, flags);
     struct images training = read_images(data, "train"), test = read_images(data, "t10k");
-    if (training.pixels_each != PIXELS || test.pixels_each != PIXELS ||
-        training.count % BATCH != LAST_BATCH || test.count % TEST_BATCH != 0)
+    if (training.count % BATCH != LAST_BATCH || test.count % TEST_BATCH != 0)
         quit("the object was compiled for the sizes of Fashion-MNIST, which %s lacks", data);
 
     printf("state %zu bytes, arena %zu bytes\n", sizeof state, sizeof arena);

@@ -1,6 +1,7 @@
 #include "common/images.h"
 
 #include "common/console.h"
+#include "common/random.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -18,7 +19,7 @@ static int64_t read_number(gzFile file) {
 }
 
 static uint8_t *read_idx(const char *folder, const char *part, const char *kind, int rank,
-                         int64_t *count, int64_t *bytes_each) {
+                         int64_t *count) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s-%s-idx%d-ubyte.gz", folder, part, kind, rank);
     gzFile file = gzopen(path, "rb");
@@ -35,12 +36,13 @@ static uint8_t *read_idx(const char *folder, const char *part, const char *kind,
     for (int axis = 0; axis < rank; axis++) {
         int64_t length = read_number(file);
         if (length < 1 || length > INT_MAX / bytes) quit("%s is empty, or over 2 GiB", path);
-        if (axis == 0) *count = length;
+        if (axis == 0)
+            *count = length;
+        else if (length != SIDE)
+            quit("the images in %s are not %d by %d", path, SIDE, SIDE);
         bytes *= length;
     }
-    *bytes_each = bytes / *count;
-    uint8_t *data = malloc(bytes);
-    if (!data) quit("there is no memory for %s", path);
+    uint8_t *data = allocate(bytes);
     if (gzread(file, data, bytes) != bytes) quit("%s is cut off", path);
     gzclose(file);
     return data;
@@ -48,12 +50,16 @@ static uint8_t *read_idx(const char *folder, const char *part, const char *kind,
 
 struct images read_images(const char *folder, const char *part) {
     struct images images;
-    int64_t labels, one;
-    images.pixels = read_idx(folder, part, "images", 3, &images.count, &images.pixels_each);
-    images.labels = read_idx(folder, part, "labels", 1, &labels, &one);
+    int64_t labels;
+    images.pixels = read_idx(folder, part, "images", 3, &images.count);
+    images.labels = read_idx(folder, part, "labels", 1, &labels);
     if (labels != images.count)
         quit("%s/%s has %lld images and %lld labels", folder, part, (long long)images.count,
              (long long)labels);
+    for (int64_t i = 0; i < labels; i++)
+        if (images.labels[i] >= CLASSES)
+            quit("%s/%s: image %lld has the label %d, and there are %d classes", folder, part,
+                 (long long)i, images.labels[i], CLASSES);
     return images;
 }
 
@@ -71,13 +77,21 @@ static void swap_bytes(uint8_t *restrict a, uint8_t *restrict b, int64_t count) 
 }
 
 void shuffle_images(struct images *images, uint64_t *random_state) {
-    int64_t each = images->pixels_each;
     for (int64_t i = images->count - 1; i > 0; i--) {
-        /* The high half of a linear congruential generator, with Knuth's constants. */
-        *random_state = *random_state * 6364136223846793005U + 1442695040888963407U;
-        int64_t other = (int64_t)((*random_state >> 32) * (i + 1) >> 32);
+        int64_t other = random_below(i + 1, random_state);
         if (other == i) continue;
-        swap_bytes(images->pixels + i * each, images->pixels + other * each, each);
+        swap_bytes(images->pixels + i * PIXELS, images->pixels + other * PIXELS, PIXELS);
         swap_bytes(images->labels + i, images->labels + other, 1);
+    }
+}
+
+void draw_images(const struct images *images, int label, int64_t count, uint8_t *pixels,
+                 uint64_t *random_state) {
+    if (label != ANY_CLASS && !memchr(images->labels, label, images->count))
+        quit("no image has the label %d", label);
+    while (count > 0) {
+        int64_t row = random_below(images->count, random_state);
+        if (label != ANY_CLASS && images->labels[row] != label) continue;
+        memcpy(pixels + --count * PIXELS, images->pixels + row * PIXELS, PIXELS);
     }
 }

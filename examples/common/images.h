@@ -7,9 +7,11 @@
 /* Where Debian's dataset-fashion-mnist puts its files. */
 #define FASHION_MNIST "/usr/share/datasets/fashion-mnist"
 
+enum { SIDE = 28, PIXELS = SIDE * SIDE, CLASSES = 10 };
+
 struct images {
-    int64_t count, pixels_each;
-    uint8_t *pixels; /* [count, pixels_each] */
+    int64_t count;
+    uint8_t *pixels; /* [count, PIXELS] */
     uint8_t *labels; /* [count] */
 };
 
@@ -20,5 +22,11 @@ void free_images(struct images *images);
 
 /* Moves the images and their labels into a random order, so that a batch is a run of rows. */
 void shuffle_images(struct images *images, uint64_t *random_state);
+
+enum { ANY_CLASS = -1 };
+
+/* Fills `pixels`, which is [count, PIXELS], with images of one class, drawn with replacement. */
+void draw_images(const struct images *images, int label, int64_t count, uint8_t *pixels,
+                 uint64_t *random_state);
 
 #endif

@@ -1,0 +1,8 @@
+if(NOT TARGET example_common)
+  set_tests_properties(examples/programs examples/parts PROPERTIES DISABLED ON)
+  set_target_properties(examples_programs_test examples_parts_test PROPERTIES EXCLUDE_FROM_ALL ON)
+  return()
+endif()
+target_link_libraries(examples_parts_test PRIVATE example_common)
+target_link_libraries(examples_programs_test PRIVATE example_common)
+add_dependencies(examples_programs_test hyperopt hyperopt_lstm condense meta_adam wgan_gp maml)
