@@ -373,8 +373,26 @@ START_TEST(a_bad_computed_index_is_reported) {
 }
 END_TEST
 
+START_TEST(the_rarer_macros_mean_what_they_say) {
+    taut_val x = VECTOR(0.5, -2), row = taut_unsqueeze(x, 0);
+    EXPECT(taut_expm1(x), expm1(0.5), expm1(-2));
+    EXPECT(taut_erf(x), erf(0.5), erf(-2));
+    EXPECT(taut_atan(x), atan(0.5), atan(-2));
+    EXPECT(taut_not(taut_is_nan(taut_sqrt(x))), 1, 0);
+    EXPECT(taut_less_equal(x, -2), 0, 1);
+    EXPECT(taut_min_axes(row, 1), -2);
+    EXPECT(taut_squeeze(taut_max_keep(row, 1), 0, 1), 0.5);
+    EXPECT(taut_squeeze(taut_variance_keep(row, 1), 0, 1), 1.5625);
+    EXPECT(taut_squeeze(taut_logsumexp_keep(row, 1), 0, 1), log(exp(0.5) + exp(-2)));
+    EXPECT(taut_l1_loss(x, 0), 1.25);
+    EXPECT(taut_smooth_l1_loss(x, 0, 1), (0.125 + 1.5) / 2);
+    run_step();
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     add_trace_fixture(tests);
+    tcase_add_test(tests, the_rarer_macros_mean_what_they_say);
     tcase_add_test(tests, norm_at_the_origin);
     tcase_add_test(tests, root_of_zero_in_adam);
     tcase_add_test(tests, nan_in_the_branch_not_taken);

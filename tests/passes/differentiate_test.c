@@ -157,7 +157,7 @@ START_TEST(too_many_lanes_of_lanes_are_refused) {
     const char *refusal = refusal_of(module_from_text(arena_format(
         test_arena, "input x: f32[2]; input r%d: f32\noutput y = %s", MAX_RANK + 1, text)));
     ASSERT_CONTAINS(refusal, "test.taut:2: ");
-    ASSERT_CONTAINS(refusal, "too many axes");
+    ASSERT_CONTAINS(refusal, "more than 10 axes");
 }
 END_TEST
 
