@@ -38,19 +38,23 @@ static struct loop *survey_loops(struct arena *arena, const struct plan *plan,
     return loops;
 }
 
-/* Replaces the pair's loops if the limit asks for that, and notes how much more could be saved. */
+static int64_t fewer(int64_t count) {
+    return count - MAX(count / 4, 1);
+}
+
+/* Replaces the pair's loops if the limit asks for that, and notes the next limit worth trying. */
 static bool replace_pair(struct compilation *compilation, const struct pair *pair,
                          step_list *inserted) {
     int64_t limit = compilation->strategy.history_bytes,
             *leeway = &compilation->leeway.history_bytes;
     if (LEAST_SLOTS * pair->carry_bytes >= pair->history_bytes) return false;
     if (limit == 0 || pair->history_bytes <= limit) {
-        *leeway = MAX(*leeway, pair->history_bytes);
+        *leeway = MAX(*leeway, fewer(pair->history_bytes));
         return false;
     }
     int64_t slots = MAX(limit / MAX(pair->carry_bytes, 1), LEAST_SLOTS);
     int64_t used = replay_pair(pair, slots, &inserted[pair->forward], &inserted[pair->backward]);
-    if (slots > LEAST_SLOTS) *leeway = MAX(*leeway, MIN(slots, used) * pair->carry_bytes);
+    if (slots > LEAST_SLOTS) *leeway = MAX(*leeway, fewer(MIN(slots, used)) * pair->carry_bytes);
     return true;
 }
 

@@ -172,7 +172,9 @@ static struct option judge(struct compilation *compilation, const struct region 
     /* What crosses the edge is stored and cannot fuse, which the estimate does not see. */
     bool enclosed = prices.dealt + prices.stacked <= large_share * prices.all.peak;
     bool large = chunk_cycles(&prices, prices.rows) >= LEAST_CYCLES;
-    bool welcome = target->device == DEVICE_CPU && !compilation->strategy.prefer_whole;
+    /* Nor does it count the earlier stage, so only a budget may repeat that. */
+    bool welcome =
+        target->device == DEVICE_CPU && !compilation->strategy.prefer_whole && !region->recomputes;
     if (forced || (welcome && enclosed && large)) return option;
     return (struct option){.working_set = prices.all.peak,
                            .can_shrink = option.can_shrink || option.chunking.rows};
@@ -190,20 +192,16 @@ static const struct graph *chunk_a_region(struct compilation *compilation, struc
     struct site *sites = find_dimensions(work, graph, &sets);
     struct estimate whole = estimate_graph(work, graph);
     for (int i = 0; sites && i < MIN(sets.count, MOST_SETS); i++)
-        for (int recomputes = 0; recomputes < 2; recomputes++) {
-            struct region region = {work, graph, sites, .set = sets.items[i]};
-            if (!find_region(&region, recomputes)) break;
+        for (int recomputes = 1; recomputes >= 0; recomputes--) {
+            struct region region = {work, graph, sites, .set = sets.items[i],
+                                    .recomputes = recomputes};
+            if (!find_region(&region)) continue;
             struct option option = judge(compilation, &region, &whole);
-            /* The estimate does not count the earlier stage, so only a budget may repeat it. */
-            bool allowed = !recomputes || compilation->strategy.chunk_bytes > 0;
-            option.can_shrink |= !allowed && option.chunking.rows;
             note_leeway(compilation, &option);
+            if (!option.chunking.rows) continue;
+            compilation->leeway.chunked = true;
             region.arena = compilation->arena;
-            if (allowed && option.chunking.rows) {
-                compilation->leeway.chunked = true;
-                return run_in_chunks(&region, option.chunking);
-            }
-            if (region.stage == 0) break;
+            return run_in_chunks(&region, option.chunking);
         }
     return NULL;
 }

@@ -19,7 +19,7 @@ enum {
     LINES_SHOWN = 8
 };
 
-static const double much_more = 1.3;
+static const double much_more = 1.3, much_less = 0.5;
 
 enum move { MOVE_RECOMPUTE, MOVE_CHECKPOINT, MOVE_CHUNK, MOVE_KEEP_IN_LOOPS, MOVE_COUNT };
 
@@ -80,7 +80,7 @@ static bool make_move(const struct ladder *ladder, const struct rung *from, enum
         if (leeway->recomputation) next->recomputations += 1 + next->recomputations / 2;
         return leeway->recomputation;
     case MOVE_CHECKPOINT:
-        if (leeway->history_bytes) next->history_bytes = MAX(leeway->history_bytes / 4 * 3, 1);
+        if (leeway->history_bytes) next->history_bytes = leeway->history_bytes;
         return leeway->history_bytes > 0;
     case MOVE_CHUNK:
         if (leeway->chunk_bytes <= 1 || next->chunk_bytes == 1) return false;
@@ -179,8 +179,10 @@ static bool is_better_whole(struct compilation *compilation, planner *plan) {
     struct rung in_chunks = try_rung(&ladder, strategy, LADDER_THREADS);
     strategy.prefer_whole = true;
     struct rung whole = try_rung(&ladder, strategy, LADDER_THREADS);
-    return (double)in_chunks.bytes > much_more * (double)whole.bytes ||
-           in_chunks.cycles > much_more * whole.cycles;
+    /* The cycles know nothing of the cache, so they count only where chunks save little. */
+    double growth = (double)in_chunks.bytes / (double)MAX(whole.bytes, 1);
+    return growth > much_more ||
+           (growth > much_less && in_chunks.cycles > much_more * whole.cycles);
 }
 
 bool choose_strategy(struct compilation *compilation, planner *plan) {

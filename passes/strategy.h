@@ -17,11 +17,12 @@ struct strategy {
     int recomputations;    /* rounds of recomputing what is live across the peak */
 };
 
-/* What the passes found still to be had. A limit below one of these sizes would change the plan. */
+/* What the passes found still to be had. A size of 0 means nothing. */
 struct leeway {
-    int64_t chunk_bytes, history_bytes;
-    bool chunked;       /* and `prefer_whole` may undo it */
-    bool recomputation; /* the last round found something */
+    bool chunked;          /* and `prefer_whole` may undo it */
+    int64_t chunk_bytes;   /* the largest working set that smaller chunks would shrink */
+    int64_t history_bytes; /* the next limit that would keep less */
+    bool recomputation;    /* another round may find something */
 };
 
 #endif

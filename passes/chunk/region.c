@@ -148,12 +148,14 @@ static bool choose_stage(struct region *region) {
         bytes[site->stage] += (double)type_bytes(&node->type);
         if (bytes[site->stage] > bytes[region->stage]) region->stage = site->stage;
     }
-    return bytes[region->stage] > 0;
+    double most = bytes[region->stage];
+    for (int stage = region->stage; region->recomputes && stage <= count; stage++)
+        if (bytes[stage] >= most / 4) region->stage = stage;
+    return most > 0 && (region->stage > 0 || !region->recomputes);
 }
 
 /* `taken` has the ways that each node is an input: bit 0 for whole, and then one for each axis. */
-static void demand_operands(struct region *region, axis_set *taken, ir_value node,
-                            bool recomputes) {
+static void demand_operands(struct region *region, axis_set *taken, ir_value node) {
     const struct site *sites = region->sites;
     for (int i = 0; i < node->operand_count; i++) {
         int axis = wanted_axis(&sites[node->id], node, i);
@@ -162,7 +164,7 @@ static void demand_operands(struct region *region, axis_set *taken, ir_value nod
         const struct site *site = &sites[source.value->id];
         int id = source.value->id;
         if (site->part != PART_OUTSIDE && follows_in_step(sites, node, i) &&
-            (recomputes || site->stage == region->stage)) {
+            (region->recomputes || site->stage == region->stage)) {
             region->inside[id] = true;
         } else if (!axis_in(taken[id], source.axis + 1)) {
             region->outside[id] = true;
@@ -172,7 +174,7 @@ static void demand_operands(struct region *region, axis_set *taken, ir_value nod
     }
 }
 
-bool find_region(struct region *region, bool recomputes) {
+bool find_region(struct region *region) {
     const struct graph *graph = region->graph;
     axis_set *taken = ARENA_ARRAY(region->arena, axis_set, graph->nodes.count);
     region->outside = ARENA_ARRAY(region->arena, bool, graph->nodes.count);
@@ -187,7 +189,7 @@ bool find_region(struct region *region, bool recomputes) {
         bool leaves = own && region->outside[id];
         if (leaves && !LIST_PUSH(region->arena, &region->outputs, node)) return false;
         region->inside[id] |= leaves;
-        if (region->inside[id]) demand_operands(region, taken, node, recomputes);
+        if (region->inside[id]) demand_operands(region, taken, node);
         for (int i = 0; !own && region->outside[id] && i < node->operand_count; i++)
             region->outside[node->operands[i]->id] = true;
     }

@@ -12,16 +12,17 @@ struct region {
     const struct graph *graph;
     struct site *sites;
     const struct dimension *set;
+    bool recomputes; /* it makes for itself the rows of earlier stages that it needs */
     int stage;
     bool *inside, *outside;     /* by node id: where it is needed */
     LIST(struct strand) inputs; /* each is cut along its axis, or taken whole */
     value_list outputs;
 };
 
-/* Given the first four fields, fills in the rest for the stage with the most bytes. It overwrites
- * what the sites said of another set. With `recomputes`, the region makes for itself the rows of
- * earlier stages that it needs. False if there is no region, or on failure. */
-bool find_region(struct region *region, bool recomputes);
+/* Given the first five fields, fills in the rest: for the stage with the most bytes, or if it
+ * `recomputes`, for the last large one after the first. It overwrites what the sites said of
+ * another set. False if there is no region, or on failure. */
+bool find_region(struct region *region);
 
 /* The type of a value that has `rows` of the set's rows along `axis`, which may be WHOLE. */
 struct type type_with_rows(const struct region *region, const struct type *type, int axis,

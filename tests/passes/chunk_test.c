@@ -1,0 +1,127 @@
+/* Chunking keeps the results, bounds the scratch, and ignores the thread count. */
+#include "passes/lifetime.h"
+#include "tests/support/planned.h"
+#include "tests/support/random_program.h"
+
+enum { RANDOM_PROGRAMS = 60 };
+
+static const struct strategy whole = {.prefer_whole = true}, finest = {.chunk_bytes = 1};
+
+/* Each has `x: f64[rows,6]`, `y: i32[rows]` and `w: f64[6,6]`, and `h`, a few layers of them. */
+static const char *const heads[] = {
+    /* a mean, and a gradient for each row */
+    "loss = sum(mul(h, h)); output loss; gw, gx = grad(loss, wrt=[w, x]); update w = gw; output gx",
+    /* the backward pass waits for the sum */
+    "loss = sqrt(sum(mul(h, h))); output g = grad(loss, wrt=w)",
+    /* a maximum and a minimum */
+    "output most = max(h, axes=[0]); output least = min(h); output g = grad(sum(h), wrt=w)",
+    /* a lookup in a shared table, and its scatter */
+    "output g = grad(sum(mul(tanh(gather(w, y)), h)), wrt=w)",
+    /* the rows are not the first axis */
+    "t = exp(transpose(h, order=[1,0])); output t2 = sum(t, axes=[0]); output g = grad(sum(t), "
+    "wrt=w)",
+    /* a loop and a branch inside */
+    "last, n = scan(s from h, k from constant(f64, 0), length=3) {\n"
+    "    t = cond(less(k, 1)) { yield sin(s) } else { yield tanh(s) }\n"
+    "    yield contract(t[i,a] * w[a,j] -> [i,j]), add(k, 1)\n"
+    "}\n"
+    "output n; output g = grad(sum(last), wrt=w)",
+    /* rows that look at each other */
+    "output g = grad(sum(sin(cumsum(sum(h, axes=[1]), axis=0))), wrt=w)",
+};
+
+static const char *net(int rows, const char *head) {
+    return arena_format(test_arena,
+                        "input x: f64[%d,6]; input y: i32[%d]; state w: f64[6,6]\n"
+                        "a = tanh(contract(x[i,k] * w[k,j] -> [i,j]))\n"
+                        "b = sin(contract(a[i,k] * w[k,j] -> [i,j]))\n"
+                        "c = tanh(contract(b[i,k] * w[k,j] -> [i,j]))\n"
+                        "d = sin(contract(c[i,k] * w[k,j] -> [i,j]))\n"
+                        "h = tanh(contract(d[i,k] * w[k,j] -> [i,j]))\n%s",
+                        rows, rows, head);
+}
+
+START_TEST(chunks_give_the_same_results_in_less_room) {
+    const char *text = net(_i % 2 ? 211 : 240, heads[_i / 2]);
+    struct compilation *plain = planned(text, whole), *small = planned(text, finest);
+    assert_plans_agree(plain, small, 1e-12);
+    assert_plans_agree(plain, planned(text, (struct strategy){.chunk_bytes = 20000}), 1e-12);
+    ck_assert_int_gt(count_steps(small->plan, STEP_LOOP), count_steps(plain->plan, STEP_LOOP));
+    ck_assert_int_lt(small->plan->scratch_bytes, plain->plan->scratch_bytes);
+}
+END_TEST
+
+static const char *meta_learning(int tasks) {
+    return arena_format(test_arena,
+                        "input xs: f32[%d,512,32]; state w: f32[32,32]\n"
+                        "losses = vmap(x in xs) {\n"
+                        "    fast = scan(v from w, length=3) {\n"
+                        "        h = tanh(contract(x[i,k] * v[k,j] -> [i,j]))\n"
+                        "        yield sub(v, mul(grad(sum(mul(h, h)), wrt=v), 0.001))\n"
+                        "    }\n"
+                        "    yield sum(sin(contract(x[i,k] * fast[k,j] -> [i,j])))\n"
+                        "}\n"
+                        "update w = sub(w, mul(grad(sum(losses), wrt=w), 0.001))",
+                        tasks);
+}
+
+static struct compilation *planned_for(const char *text, int threads) {
+    struct compilation *compilation = to_be_planned(text, (struct strategy){0});
+    compilation->settings.target.threads = threads;
+    return finish_plan(compilation);
+}
+
+START_TEST(thirty_two_tasks_need_no_more_than_four_did) {
+    ck_assert_int_le(planned_for(meta_learning(32), 2)->plan->scratch_bytes,
+                     planned(meta_learning(4), whole)->plan->scratch_bytes);
+}
+END_TEST
+
+START_TEST(threads_share_the_chunks_and_change_no_bit) {
+    struct compilation *three = planned_for(meta_learning(8), 3);
+    const struct lifetimes *lifetimes = find_lifetimes(three->plan);
+    ck_assert_int_eq(lifetimes->moments.items[lifetimes->peak].team->workers, 3);
+    ck_assert_str_eq(module_as_text(&three->module),
+                     module_as_text(&planned_for(meta_learning(8), 1)->module));
+
+    struct module module = module_from_text(meta_learning(8));
+    void **alone = port_tensors(&module, 1), **shared = port_tensors(&module, 1);
+    ck_assert_pstr_eq(run_compiled(&module, alone, "threads=1"), NULL);
+    ck_assert_pstr_eq(run_compiled(&module, shared, "threads=3"), NULL);
+    ck_assert_pstr_eq(first_difference(&module, alone, shared, -1), NULL);
+}
+END_TEST
+
+START_TEST(cuda_chunks_only_when_asked) {
+    for (int asked = 0; asked < 2; asked++) {
+        struct compilation *compilation =
+            to_be_planned(net(4096, heads[0]), asked ? finest : (struct strategy){0});
+        compilation->settings.target = (struct target){DEVICE_CUDA, .alignment = 256, .arch = 90};
+        ck_assert_int_eq(count_steps(finish_plan(compilation)->plan, STEP_LOOP) > 0, asked);
+    }
+}
+END_TEST
+
+START_TEST(a_sum_that_fusion_never_stores_is_left_whole) {
+    const char *text = "input a: f32[512,256]; input b: f32[512,128]\n"
+                       "g = contract(a[n,i] * b[n,j] -> [n,i,j]); t = tanh(g)\n"
+                       "output first = sum(t, axes=[0]); output second = sum(mul(t, t), axes=[0])";
+    ck_assert_int_le(planned_for(text, 2)->plan->scratch_bytes,
+                     2 * planned(text, whole)->plan->scratch_bytes);
+}
+END_TEST
+
+START_TEST(random_programs_agree_in_chunks) {
+    assert_plans_agree(planned(random_program(_i), whole), planned(random_program(_i), finest),
+                       1e-3);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, chunks_give_the_same_results_in_less_room, 0, 2 * COUNT_OF(heads));
+    tcase_add_test(tests, thirty_two_tasks_need_no_more_than_four_did);
+    tcase_add_test(tests, threads_share_the_chunks_and_change_no_bit);
+    tcase_add_test(tests, cuda_chunks_only_when_asked);
+    tcase_add_test(tests, a_sum_that_fusion_never_stores_is_left_whole);
+    tcase_add_loop_test(tests, random_programs_agree_in_chunks, 0, RANDOM_PROGRAMS);
+}

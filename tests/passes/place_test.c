@@ -1,0 +1,75 @@
+/* Scheduling, in-place results and packing, judged by the bytes that they need. */
+#include "base/table.h"
+#include "passes/pack.h"
+#include "tests/support/planned.h"
+
+enum { BLOCKS = 120, CAPACITY = 1 << 16, MOMENTS = 200 };
+
+/* Cuts a rectangle of time and bytes into blocks, which therefore fit it exactly. */
+static void cut_up(struct interval *blocks, uint64_t seed) {
+    blocks[0] = (struct interval){0, MOMENTS - 1, CAPACITY, 16, 0};
+    for (int count = 1; count < BLOCKS;) {
+        seed = hash_word(seed, 1);
+        struct interval *old = &blocks[(seed >> 8) % count], *new = &blocks[count];
+        bool in_time = seed >> 7 & 1;
+        int64_t units = in_time ? old->last - old->first + 1 : old->bytes / 16;
+        if (units < 2) continue;
+        int64_t kept = 1 + (int64_t)(seed >> 32) % (units - 1);
+        *new = *old;
+        if (in_time) old->last = (new->first += (int)kept) - 1;
+        if (!in_time) new->bytes -= old->bytes = 16 * kept;
+        count++;
+    }
+}
+
+START_TEST(blocks_that_fit_exactly_are_packed_within_a_tenth) {
+    struct interval blocks[BLOCKS];
+    cut_up(blocks, _i);
+    int64_t bytes = pack_intervals(test_arena, blocks, BLOCKS);
+    ck_assert_int_le(bytes, CAPACITY + CAPACITY / 10);
+    for (const struct interval *a = blocks; a < blocks + BLOCKS; a++) {
+        bool sound = a->offset >= 0 && a->offset % 16 == 0 && a->offset + a->bytes <= bytes;
+        for (const struct interval *b = blocks; b < a; b++)
+            sound &= a->last < b->first || b->last < a->first ||
+                     a->offset >= b->offset + b->bytes || b->offset >= a->offset + a->bytes;
+        ck_assert(sound);
+    }
+}
+END_TEST
+
+START_TEST(weight_gradients_do_not_pile_up) {
+    enum { LAYERS = 8, WEIGHT_BYTES = 256 * 256 * 4 };
+    struct text text = {.arena = test_arena};
+    text_put(&text, "input h0: f32[4,256]\n");
+    for (int i = 0; i < LAYERS; i++)
+        text_format(&text,
+                    "state w%d: f32[256,256]; h%d = tanh(contract(h%d[i,k] * w%d[k,j] -> [i,j]))\n",
+                    i, i + 1, i, i);
+    for (int i = 0; i < LAYERS; i++)
+        text_format(
+            &text,
+            "g%d = grad(sum(h%d), wrt=w%d); update w%d = sub(w%d, div(g%d, max(abs(g%d))))\n", i,
+            LAYERS, i, i, i, i, i);
+    const struct plan *plan = planned(text_string(&text), (struct strategy){0})->plan;
+    ck_assert_int_lt(plan->scratch_bytes, (int64_t)2 * WEIGHT_BYTES);
+    ck_assert_int_le(plan->scratch_bytes, plan->live_peak_bytes + plan->live_peak_bytes / 50);
+}
+END_TEST
+
+START_TEST(a_long_chain_needs_the_room_of_one_link) {
+    enum { LINKS = 5000, LINK_BYTES = 64 * 4 };
+    struct text text = {.arena = test_arena};
+    text_put(&text, "input h0: f32[64]\n");
+    for (int i = 0; i < LINKS; i++)
+        text_format(&text, "h%d = sin(div(h%d, max(h%d)))\n", i + 1, i, i);
+    text_format(&text, "output y = h%d", LINKS);
+    ck_assert_int_lt(planned(text_string(&text), (struct strategy){0})->plan->scratch_bytes,
+                     (int64_t)3 * LINK_BYTES);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, blocks_that_fit_exactly_are_packed_within_a_tenth, 0, 8);
+    tcase_add_test(tests, weight_gradients_do_not_pile_up);
+    tcase_add_test(tests, a_long_chain_needs_the_room_of_one_link);
+}
