@@ -12,7 +12,7 @@ enum { BATCH = 256, HIDDEN = 128 };
 enum { TRAIN, TRAIN_LAST, EVALUATE, PROGRAMS };
 
 static struct tower_settings settings = {
-    .height = 1, .rate = 1e-3, .hyper_rate = 1e-5, .upper_rate = 10};
+    .height = 1, .rate = 1e-3, .hyper_rate = 1e-5, .upper_rate = 1};
 
 static taut_val network(taut_val weights, taut_val pixels) {
     taut_val x = taut_tanh(taut_linear(taut_get(weights, "layer0"), brightness(pixels)));

@@ -9,7 +9,7 @@
 enum { BATCH = 32, WINDOW = 65, EMBEDDING = 32, HELD_OUT_BATCHES = 4, WRITTEN = 300 };
 
 static struct tower_settings settings = {
-    .height = 1, .rate = 1e-3, .hyper_rate = 1e-4, .upper_rate = 10};
+    .height = 1, .rate = 1e-3, .hyper_rate = 1e-4, .upper_rate = 1};
 static int64_t hidden = 128;
 static double temperature = 0.5;
 

@@ -133,7 +133,7 @@ static double run_tasks(struct host *host, const taut_program *program,
 
 int main(int argc, char **argv) {
     const char *folder = NULL, *method_name = method_names[MAML];
-    int64_t inner_steps = 1, test_steps = 3, test_tasks = 1000;
+    int64_t inner_steps = 1, test_steps = 0, test_tasks = 1000;
     struct progress progress = {.total = 10000};
     struct host host = {0};
     const struct flag flags[] = {
@@ -141,8 +141,8 @@ int main(int argc, char **argv) {
         {"omniglot", "a folder in Omniglot's layout; without it, sine waves", .text = &folder},
         {"steps", "outer updates", .number = &progress.total},
         {"inner-steps", "of adapting, in training", .number = &inner_steps, .least = 1},
-        {"test-steps", "of adapting, in validation and the test", .number = &test_steps,
-         .least = 1},
+        {"test-steps", "in validation and the test; 0 for 3, or for meta-sgd as in training",
+         .number = &test_steps},
         {"test-tasks", "in the test; a validation has a quarter as many", .number = &test_tasks,
          .least = 4},
         HOST_FLAGS(host),
@@ -150,6 +150,8 @@ int main(int argc, char **argv) {
     read_flags(argc, argv, flags);
     while (strcmp(method_names[method], method_name) != 0)
         if (++method == METHODS) quit("--method is %s, not \"%s\"", flags[0].help, method_name);
+    /* Rates that were learned for one step diverge when it is repeated. */
+    if (test_steps == 0) test_steps = method == META_SGD ? inner_steps : 3;
     const struct problem *problem = folder ? &characters : &sines;
     struct omniglot omniglot = folder ? read_omniglot(folder) : (struct omniglot){0};
     taut_program *train = compile(&host, trace(problem, true, inner_steps));

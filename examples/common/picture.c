@@ -32,11 +32,11 @@ static int overlap(int file_pixel, int pixel, int length) {
 }
 
 static uint8_t mean_of_area(const uint8_t *grey, int width, int height, int row, int column) {
-    int64_t sum = 0, area = width * height;
+    int64_t sum = 0;
     for (int y = row * height / SIDE; y * SIDE < (row + 1) * height; y++)
         for (int x = column * width / SIDE; x * SIDE < (column + 1) * width; x++)
             sum += grey[y * width + x] * overlap(y, row, height) * overlap(x, column, width);
-    return (sum + area / 2) / area;
+    return lround((double)sum / (width * height));
 }
 
 void read_picture(const char *path, uint8_t *pixels) {
