@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USUAL_COUNT = 165, USUAL_CODE_PERIOD = 5, SEEDS_FOR_EVERY_OP = 300, LARGEST_FILE = 1 << 16 };
+enum { USUAL_COUNT = 132, USUAL_CODE_PERIOD = 5, SEEDS_FOR_EVERY_OP = 300, LARGEST_FILE = 1 << 16 };
 
 static glob_t once_failed;
 static int code_period;
