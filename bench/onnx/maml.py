@@ -17,7 +17,8 @@ from typing import Any
 
 TASKS, SEQUENCES, TOKENS = 2, 4, 64
 INNER_STEPS, INNER_RATE, OUTER_RATE = 3, 1e-3, 1e-3  # as in runner.c
-LOSS_TOLERANCE = 1e-3
+# Training magnifies differences in rounding, so only the first steps are held to a tolerance.
+STEPS_CHECKED, LOSS_TOLERANCE = 3, 1e-4
 
 # Torch is imported only in processes of their own, since a child inherits its parent's peak memory.
 
@@ -102,9 +103,10 @@ def race(options: argparse.Namespace, folder: Path) -> int:
     budget = ["--budget", options.budget] if options.budget else []
     ours = measure("Taut", [options.runner, *files, *steps, *budget])
     theirs = measure("PyTorch", [*myself, "--part", "pytorch"])
-    gap = max(abs(a - b) / b for a, b in zip(ours, theirs, strict=True))
-    print(f"the losses differ by at most {gap:.1e} of PyTorch's")
-    return 0 if gap <= LOSS_TOLERANCE else 1
+    gaps = [abs(a - b) / b for a, b in zip(ours, theirs, strict=True)]
+    early = max(gaps[:STEPS_CHECKED])
+    print(f"the losses differ by {early:.1e} in the first steps, and {max(gaps):.1e} at most")
+    return 0 if early <= LOSS_TOLERANCE else 1
 
 
 def main() -> int:

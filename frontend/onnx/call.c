@@ -213,8 +213,10 @@ taut_val pad_axis(struct call *call, taut_val x, int axis, int64_t before, int64
     int count = 2 * (taut_rank(x) - axis);
     if (count < 2 || (!before && !after)) return x;
     /* One side may crop into what the other adds. */
-    if (before < 0 && after > 0)
-        return pad_axis(call, pad_axis(call, x, axis, 0, after, fill), axis, before, 0, fill);
+    if (MIN(before, after) < 0 && MAX(before, after) > 0) {
+        x = pad_axis(call, x, axis, MAX(before, 0), MAX(after, 0), fill);
+        return pad_axis(call, x, axis, MIN(before, 0), MIN(after, 0), fill);
+    }
     amounts[count - 2] = before;
     amounts[count - 1] = after;
     return taut_pad_at(call->site, x, fill, amounts, count);

@@ -52,6 +52,7 @@ static const struct {
      "3 1 2 3 1 2 6 4 5 6 4 5"},
     {SIGNS "tensor p i64[2] 0 5 ; y = Pad x p mode=reflect", "f32[8]", "-1 0 2 0 -1 0 2 0"},
     {X5 "tensor p i64[2] -6 2 ; tensor v f32[] 9 ; y = Pad x p v", "f32[1]", "9"},
+    {X5 "tensor p i64[2] 2 -6 ; tensor v f32[] 9 ; y = Pad x p v", "f32[1]", "9"},
     {X5 "tensor p i64[2] -3 1 ; tensor v f32[] 9 ; y = Pad x p v", "f32[3]", "4 5 9"},
     {X5 "tensor s i64[1] -9 ; tensor e i64[1] -9 ; tensor d i64[1] -1 ; y = Slice x s e _ d",
      "f32[1]", "1"},
