@@ -140,7 +140,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
                         void **extra) {
     ENTER(IN_CAPTURE);
-    if (!check_object(f ? f->module : NULL, "module")) return CUDA_ERROR_INVALID_HANDLE;
+    if (!f) return REFUSE(CUDA_ERROR_INVALID_HANDLE, "that is no function");
+    if (!check_object(f->module, "module")) return CUDA_ERROR_INVALID_HANDLE;
     if (gridDimY != 1 || gridDimZ != 1 || blockDimY != 1 || blockDimZ != 1 || sharedMemBytes ||
         extra)
         return REFUSE(CUDA_ERROR_INVALID_VALUE, "only plain launches along x are simulated");
