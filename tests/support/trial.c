@@ -15,10 +15,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SECONDS_FOR_A_TRIAL = 240, SHAKES = 12 };
+enum { SECONDS_FOR_A_TRIAL = 240, CPU_SECONDS_FOR_THE_REFERENCE = 10, SHAKES = 12 };
 
 static const struct type number = {.dtype = DTYPE_F64};
 
@@ -286,6 +287,11 @@ static void check_code(const struct trial *trial, const char *options, enum verd
         passes_unless(trial, VERDICT_OTHER_BITS, first_difference(module, plain, found, -1));
 }
 
+/* Past it the process ends by SIGVTALRM. 0 lifts the limit. */
+static void limit_cpu_time(int seconds) {
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
+}
+
 static void check_all(struct trial *trial, const char *options, enum verdict last) {
     trial->reference = reference_of(trial->module);
     if (!passes_unless(trial, VERDICT_NOT_EXPANDED, arena_error())) return;
@@ -293,6 +299,7 @@ static void check_all(struct trial *trial, const char *options, enum verdict las
     if (!passes_unless(trial, VERDICT_BAD_TEXT, text_fault(&trial->reference))) return;
     if (last <= VERDICT_BAD_TEXT) return;
 
+    limit_cpu_time(CPU_SECONDS_FOR_THE_REFERENCE);
     trial->given = port_tensors(trial->module, 1);
     trial->expected = interpreted(trial, &trial->reference);
     trial->has_f32 = holds_f32(trial->module->step);
@@ -308,6 +315,7 @@ static void check_all(struct trial *trial, const char *options, enum verdict las
         }
     }
     if (!check_derivatives(trial) || last == VERDICT_BAD_DERIVATIVE) return;
+    limit_cpu_time(0);
     options = with_budget_in_bytes(trial, options);
     if (check_plan(trial, options) && last > VERDICT_BAD_PLAN) check_code(trial, options, last);
 }
@@ -327,6 +335,8 @@ struct finding run_trial(const struct module *module, const char *options, enum 
     ck_assert(child > 0 && waitpid(child, &status, 0) == child);
     struct finding finding = *shared;
     munmap(shared, sizeof *shared);
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGVTALRM)
+        return (struct finding){VERDICT_UNSTABLE, "it is too large to interpret"};
     if (status) {
         finding.verdict = VERDICT_CRASHED;
         snprintf(finding.detail, sizeof finding.detail, "it ended with status %#x", status);

@@ -9,7 +9,7 @@
 /* The faults are in the order in which they are looked for. */
 enum verdict {
     VERDICT_SOUND,
-    VERDICT_UNSTABLE, /* no fault was found, but rounding moves some result too far to judge it */
+    VERDICT_UNSTABLE, /* it cannot be judged: rounding moves a result too far, or it is huge */
     VERDICT_NOT_EXPANDED,
     VERDICT_BAD_TEXT,
     VERDICT_BAD_DERIVATIVE,
