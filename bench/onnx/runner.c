@@ -105,13 +105,13 @@ int main(int argc, char **argv) {
     read_flags(
         argc, argv,
         (const struct flag[]){
-            {"model", "the .onnx file", &model_path, NULL},
-            {"case", "the inputs; with a tree \"support\" the step is MAML", &case_path, NULL},
-            {"out", "where to write the outputs", &out, NULL},
-            {"save-ir", "where to write the step as IR", &ir, NULL},
-            {"budget", "the most scratch allowed", &budget, NULL},
-            {"steps", "how many to run; 0 only compiles", NULL, &steps},
-            {"batch-statistics", "1 for batch norm in training", NULL, &batch_statistics},
+            {"model", "the .onnx file", .text = &model_path},
+            {"case", "the inputs; with a tree \"support\" the step is MAML", .text = &case_path},
+            {"out", "where to write the outputs", .text = &out},
+            {"save-ir", "where to write the step as IR", .text = &ir},
+            {"budget", "the most scratch allowed", .text = &budget},
+            {"steps", "how many to run; 0 only compiles", .number = &steps},
+            {"batch-statistics", "1 for batch norm in training", .number = &batch_statistics},
             {0}});
     if (!model_path || !case_path) quit("--model and --case are needed");
     taut_file *file = taut_file_read(case_path);
