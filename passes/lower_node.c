@@ -5,6 +5,8 @@
 #include "ir/build.h"
 #include "ir/kernel_edit.h"
 
+#include <stdlib.h>
+
 /* A kernel that is being written. */
 struct draft {
     const struct block *block;
@@ -267,6 +269,54 @@ static bool is_one(ir_value value) {
            value->attributes.scalar.integer == scalar_from_double(value->type.dtype, 1).integer;
 }
 
+/* A deep product with a small result leaves threads little to divide, and each would read both
+ * operands whole. This turns the outer part of its depth into parallel pieces, which come first in
+ * `written`, and returns their number; or else 1. */
+static int64_t cut_depth(struct kernel *kernel, struct access *written) {
+    enum { FEWEST_PIECES = 8, MOST_PIECES = 64, SHALLOWEST = 1024, OPERANDS_PER_PIECES = 8 };
+    const struct access *left = &kernel->body.items[0].access,
+                        *right = &kernel->body.items[1].access;
+    axis_set a = access_dims(kernel, left), b = access_dims(kernel, right);
+    int64_t results = kernel_points(kernel, kernel_parallel_dims(kernel));
+    int64_t read = 0, depth = kernel_points(kernel, kernel->reduced);
+    if (!(a & ~b & ~kernel->reduced) || !(b & ~a & ~kernel->reduced)) return 1;
+    for (int side = 0; side < 2; side++)
+        read += kernel->body.items[side].buffer->bytes / dtype_size(kernel->body.items[side].dtype);
+    int outer = -1;
+    for (int dim = 0; dim < kernel->rank; dim++)
+        if (axis_in(kernel->reduced & a, dim) &&
+            (outer < 0 || llabs(left->strides[dim]) > llabs(left->strides[outer])))
+            outer = dim;
+    int64_t most = MIN(MIN(MOST_PIECES, depth / SHALLOWEST), read / OPERANDS_PER_PIECES / results);
+    for (int64_t pieces = FEWEST_PIECES; outer >= 0 && pieces <= most; pieces++) {
+        if (kernel->extents[outer] % pieces != 0 ||
+            !kernel_split_dim(kernel, outer, kernel->extents[outer] / pieces))
+            continue;
+        kernel->reduced &= ~(1U << outer);
+        for (int dim = kernel->rank - 1; dim > outer; dim--)
+            written->strides[dim] = written->strides[dim - 1];
+        written->strides[outer] = results;
+        return pieces;
+    }
+    return 1;
+}
+
+/* Ends a kernel that computes pieces of `result`, and adds another that sums them. */
+static void finish_pieces(struct draft *draft, struct buffer *result, struct access written,
+                          int value, int64_t pieces) {
+    struct type type = {result->type.dtype, 2, {pieces, type_elements(&result->type)}};
+    struct buffer *partial = plan_buffer(draft->block->plan, &type, result->origin);
+    if (!partial) return;
+    partial->single = true;
+    partial->value = result->value;
+    finish(draft, partial, written, value);
+    struct draft sum = begin(draft->block, &type, result->origin);
+    sum.kernel.reduced = 1;
+    int term = add(&sum, accessing(&sum, CODE_LOAD, partial, dense(&type)));
+    finish(&sum, result, (struct access){.strides = {0, 1}},
+           apply(&sum, CODE_REDUCE, OP_SUM, type.dtype, &term, 1));
+}
+
 static void lower_contract(const struct block *block, ir_value node, struct buffer *result) {
     const struct contraction *contraction = node->attributes.contraction;
     struct draft draft = {block, {.rank = contraction->count, .origin = node->origin}};
@@ -292,7 +342,12 @@ static void lower_contract(const struct block *block, ir_value node, struct buff
             apply(&draft, CODE_REDUCE, count == 2 ? OP_CONTRACT : OP_SUM, dtype, factors, count);
     else if (count == 2)
         value = apply(&draft, CODE_COMPUTE, OP_MUL, dtype, factors, count);
-    finish(&draft, result, written, value);
+    bool may_cut = block->target->device == DEVICE_CPU && kernel->body.count == PRODUCT_HEAD;
+    int64_t pieces = may_cut ? cut_depth(kernel, &written) : 1;
+    if (pieces > 1)
+        finish_pieces(&draft, result, written, value, pieces);
+    else
+        finish(&draft, result, written, value);
 }
 
 static void lower_cumsum(const struct block *block, ir_value node, struct buffer *result) {

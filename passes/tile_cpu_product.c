@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 enum { DEPTH_BYTES = 2048, MOST_VECTORS = 4, MOST_ROWS = 14, SHORT_DIM = 4 };
+enum { CROSSING_BYTES_PER_CYCLE = 32 };
 
 struct candidate {
     const struct target *target;
@@ -155,6 +156,15 @@ static double total_cycles(const struct candidate *c) {
     return (c->cycles + c->pack_cycles) * (double)points_between(c, 0, c->tiling.first_row_dim);
 }
 
+/* The kernels before and after a product give each thread whole rows. Where its own threads divide
+ * the columns, the tall operand and the results pass between the cores' caches. */
+static double crossing_cycles(const struct candidate *c, int shares) {
+    double rows = (double)points_between(c, c->tiling.first_row_dim, c->vector_dim);
+    double row =
+        (double)(extent_at(c, c->vector_dim) + kernel_points(&c->kernel, c->kernel.reduced));
+    return rows * row * c->size / CROSSING_BYTES_PER_CYCLE / shares;
+}
+
 /* Blocks as large as the cache allows, then cut further where that evens out the shares. */
 static void choose_blocks(struct candidate *c, int shares) {
     struct product_tiling *t = &c->tiling;
@@ -175,6 +185,8 @@ static void choose_blocks(struct candidate *c, int shares) {
                  c->pack_cycles) *
                 (double)block_panels / (double)panels;
             double cycles = task * (double)divide_up(tasks, shares);
+            if (batch * divide_up(t->tiles, tiles) % shares != 0)
+                cycles += crossing_cycles(c, shares) * (double)batch;
             if (cycles >= best) continue;
             best = cycles;
             t->block_columns = columns;

@@ -17,7 +17,8 @@ static const char *const programs[] = {
     "output y = tanh(add(contract(a[i,k] * b[k,j] -> [i,j]), c))",
     "input a: f32[45,67]; input b: f32[83,67]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
     "input a: f64[600,29]; input b: f64[600,35]; output y = contract(a[k,i] * b[k,j] -> [j,i])",
-    "input a: f32[300,530]; input b: f32[290,530]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
+    "input a: f32[9000,5]; input b: f32[9000,19]; output y = contract(a[k,i] * b[k,j] -> [i,j])",
+    "input a: f32[20,530]; input b: f32[290,530]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
     "input a: f32[7,10,40]; input b: f32[7,40,40]; state s: f32[7,10,40]\n"
     "update s = sub(s, contract(a[b,i,k] * b[b,k,j] -> [b,i,j]))",
     "input a: f32[2,3]; input b: f32[3,2]; output y = contract(a[i,k] * b[k,j] -> [i,j])",
@@ -119,33 +120,40 @@ static void **run(const char *text, struct target target, int threads) {
     return tensors;
 }
 
-START_TEST(a_kernel_agrees_with_the_interpreter) {
-    const char *text = programs[_i / COUNT_OF(cpus)], *cpu = cpus[_i % COUNT_OF(cpus)];
-    struct target target;
-    ck_assert(describe_cpu(test_arena, &target, NULL, cpu));
-    if (!host_can_run(&target)) ck_assert(describe_cpu(test_arena, &target, NULL, "native"));
-    struct module module = module_from_text(text);
-    void **wanted = port_tensors(&module, 1), **alone = run(text, target, 1);
-    void **shared = cpu == cpus[0] ? run(text, target, 3) : alone;
-    interpret_step(&module, wanted);
-
-    for (int p = 0; p < module.ports.count; p++) {
-        const struct port *port = &module.ports.items[p];
+static void compare(const struct module *module, void **wanted, void **got, const char *cpu,
+                    const char *text) {
+    for (int p = 0; p < module->ports.count; p++) {
+        const struct port *port = &module->ports.items[p];
         double tolerance = port->type.dtype == DTYPE_F32 ? 1e-4 : 1e-12;
-        ck_assert_msg(memcmp(alone[p], shared[p], type_bytes(&port->type)) == 0,
-                      "threads change %s in %s", port->name, text);
-        for (int64_t i = 0; i < type_elements(&port->type); i++) {
-            double a = port_element(&module, wanted, port->name, i);
-            double b = port_element(&module, alone, port->name, i);
-            if (a != b && !(fabs(a - b) <= tolerance * (1 + fabs(a))))
-                ck_abort_msg("on %s, %s[%d] is %g, not %g, in %s", cpu, port->name, (int)i, b, a,
-                             text);
+        for (int64_t i = 0, count = type_elements(&port->type); i < count; i++) {
+            union scalar a = scalar_load(port->type.dtype, wanted[p], i);
+            union scalar b = scalar_load(port->type.dtype, got[p], i);
+            bool close = dtype_is_float(port->type.dtype) &&
+                         fabs(a.real - b.real) <= tolerance * (1 + fabs(a.real));
+            if (a.integer != b.integer && !close)
+                ck_abort_msg("on %s, %s[%d] is wrong in %s", cpu, port->name, (int)i, text);
         }
+    }
+}
+
+START_TEST(a_kernel_agrees_with_the_interpreter) {
+    const char *text = programs[_i];
+    struct module module = module_from_text(text);
+    void **wanted = port_tensors(&module, 1);
+    interpret_step(&module, wanted);
+    for (int i = 0; i < COUNT_OF(cpus); i++) {
+        struct target target;
+        ck_assert(describe_cpu(test_arena, &target, NULL, cpus[i]));
+        if (!host_can_run(&target)) continue;
+        void **alone = run(text, target, 1), **shared = i == 0 ? run(text, target, 3) : alone;
+        compare(&module, wanted, alone, cpus[i], text);
+        for (int p = 0; p < module.ports.count; p++)
+            ck_assert_msg(memcmp(alone[p], shared[p], type_bytes(&module.ports.items[p].type)) == 0,
+                          "threads change %s in %s", module.ports.items[p].name, text);
     }
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_kernel_agrees_with_the_interpreter, 0,
-                        COUNT_OF(programs) * COUNT_OF(cpus));
+    tcase_add_loop_test(tests, a_kernel_agrees_with_the_interpreter, 0, COUNT_OF(programs));
 }
