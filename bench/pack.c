@@ -1,7 +1,7 @@
 /* Times the placer on packing problems: `pack FOLDER`. Each NAME.CAPACITY.csv there has a header
  * and then rows of "id,lower,upper,size", live from `lower` up to but not at `upper`, and is known
  * to fit in CAPACITY bytes. */
-#include "passes/pack.h"
+#include "passes/memory/pack.h"
 
 #include <glob.h>
 #include <inttypes.h>

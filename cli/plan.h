@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "codegen/cuda/generate.h"
-#include "passes/memory_report.h"
+#include "passes/memory/report.h"
 
 struct plan_view {
     const struct call *call;

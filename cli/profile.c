@@ -3,7 +3,7 @@
 #include "cli/runner.h"
 #include "cli/show.h"
 #include "codegen/cuda/generate.h"
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 #include "runtime/stopwatch.h"
 
 #include <inttypes.h>

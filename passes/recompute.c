@@ -3,11 +3,11 @@
  * later round can free what an earlier one's recipes read, so a long chain thins out by halves. */
 #include "passes/recompute.h"
 
-#include "passes/check_plan.h"
-#include "passes/cycles.h"
+#include "passes/memory/check_plan.h"
+#include "passes/memory/cycles.h"
+#include "passes/memory/schedule.h"
 #include "passes/recompute/profile.h"
 #include "passes/recompute/recipe.h"
-#include "passes/schedule.h"
 
 #include <stdlib.h>
 

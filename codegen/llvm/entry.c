@@ -3,7 +3,7 @@
 
 #include "codegen/llvm/kernel.h"
 #include "codegen/llvm/lanes.h"
-#include "passes/tile_cpu.h"
+#include "passes/tile/cpu.h"
 #include "runtime/stopwatch.h"
 
 /* A worker's closure holds these, then the index of each enclosing loop. */

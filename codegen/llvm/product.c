@@ -4,7 +4,7 @@
 
 #include "codegen/llvm/body.h"
 #include "codegen/llvm/product_tile.h"
-#include "passes/tile_cpu.h"
+#include "passes/tile/cpu.h"
 
 enum { THE_SUM = 2 };
 
@@ -151,7 +151,7 @@ static void call_tile(struct task *task, const struct point *row, LLVMValueRef c
     const struct product_tiling *t = task->tiling;
     struct point corner = point_at(row, task->vector_dim, column);
     fetch_tail(task, &corner);
- LLVMValueRef within = difference(task, column, task->columns.first);
+    LLVMValueRef within = difference(task, column, task->columns.first);
     LLVMValueRef arguments[] = {operand_address(task, &corner, !t->wide),
                                 t->packs ? element_address(emitter, task->dtype, task->packed,
                                                            index_times(emitter, within, t->depth))

@@ -1,6 +1,6 @@
 #include "codegen/llvm/product_tile.h"
 
-#include "passes/tile_cpu.h"
+#include "passes/tile/cpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #include "passes/fuse/block.h"
 
 #include "ir/kernel_edit.h"
-#include "passes/product_cuda.h"
+#include "passes/tile/cuda_product.h"
 
 #include <stdlib.h>
 

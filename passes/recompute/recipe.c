@@ -3,7 +3,7 @@
 #include "passes/recompute/recipe.h"
 
 #include "ir/kernel_edit.h"
-#include "passes/cycles.h"
+#include "passes/memory/cycles.h"
 
 enum { MOST_KERNELS = 32, SMALL_FRACTION = 8 };
 

@@ -3,7 +3,7 @@
 #define TAUT_PASSES_RECOMPUTE_RECORD_H
 
 #include "ir/target.h"
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 
 /* A use of a row counts as a use of the whole. */
 struct record {

@@ -1,6 +1,6 @@
 /* Good plans are corrupted in each way that matters, and the checker must refuse each. */
-#include "passes/check_plan.h"
-#include "passes/lifetime.h"
+#include "passes/memory/check_plan.h"
+#include "passes/memory/lifetime.h"
 #include "tests/support/planned.h"
 
 #include <string.h>

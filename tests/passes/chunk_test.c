@@ -1,5 +1,5 @@
 /* Chunking keeps the results, bounds the scratch, and ignores the thread count. */
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 #include "tests/support/planned.h"
 #include "tests/support/random_program.h"
 

@@ -1,6 +1,6 @@
 /* Scheduling, in-place results and packing, judged by the bytes that they need. */
 #include "base/table.h"
-#include "passes/pack.h"
+#include "passes/memory/pack.h"
 #include "tests/support/planned.h"
 
 enum { BLOCKS = 120, CAPACITY = 1 << 16, MOMENTS = 200 };

@@ -1,6 +1,6 @@
 #include "tests/support/planned.h"
 
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 #include "passes/pipeline.h"
 #include "tests/support/interpret_plan.h"
 

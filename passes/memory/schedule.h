@@ -1,6 +1,6 @@
 /* Orders the steps of a plan so that few bytes are live at once. */
-#ifndef TAUT_PASSES_SCHEDULE_H
-#define TAUT_PASSES_SCHEDULE_H
+#ifndef TAUT_PASSES_MEMORY_SCHEDULE_H
+#define TAUT_PASSES_MEMORY_SCHEDULE_H
 
 #include "passes/compilation.h"
 

@@ -1,5 +1,5 @@
 /* Finds each buffer's span from the first and the last step that touch it. */
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 
 /* Sums of up to MAX_ELEMENTS-sized buffers must stay clear of overflow in every later pass. */
 #define MAX_TOTAL_BYTES (INT64_C(1) << 61)

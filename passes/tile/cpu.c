@@ -1,5 +1,5 @@
 /* Tiles the kernels that are not products. */
-#include "passes/tile_cpu.h"
+#include "passes/tile/cpu.h"
 
 #include "ir/kernel_edit.h"
 

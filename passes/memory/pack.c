@@ -1,7 +1,7 @@
 /* Best-fit first, which is nearly always within a percent of the live-bytes bound. While a gap
  * remains, a search stacks the blocks from the bottom up in order of priority, and promotes those
  * that lie where the stack came out too high. Effort is counted in steps, never in seconds. */
-#include "passes/pack.h"
+#include "passes/memory/pack.h"
 
 #include "base/table.h"
 #include "base/type.h"

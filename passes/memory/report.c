@@ -1,5 +1,5 @@
 /* Groups what is live at the peak by source line. */
-#include "passes/memory_report.h"
+#include "passes/memory/report.h"
 
 #include "ir/spelling.h"
 

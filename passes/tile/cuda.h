@@ -5,7 +5,7 @@
 #define TAUT_PASSES_TILE_CUDA_H
 
 #include "passes/compilation.h"
-#include "passes/product_cuda.h"
+#include "passes/tile/cuda_product.h"
 
 enum {
     BLOCK_THREADS = 256, /* in every kernel, so that any two can share a launch */

@@ -1,5 +1,5 @@
 /* Arithmetic, memory and the call are simply added. A GPU is counted as a very wide core. */
-#include "passes/cycles.h"
+#include "passes/memory/cycles.h"
 
 static const struct rates {
     double flops, bytes; /* in one cycle */

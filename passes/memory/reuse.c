@@ -1,9 +1,9 @@
 /* In-place results. Two buffers become one only if each point of the kernel touches the same
  * element of both and no other point touches that element. */
-#include "passes/reuse.h"
+#include "passes/memory/reuse.h"
 
-#include "passes/lifetime.h"
-#include "passes/tile_cuda.h"
+#include "passes/memory/lifetime.h"
+#include "passes/tile/cuda.h"
 
 bool kernel_can_overwrite(const struct kernel *kernel, const struct buffer *operand,
                           const struct buffer *result) {

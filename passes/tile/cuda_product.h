@@ -1,6 +1,6 @@
 /* Reads a product kernel as a batch of matrix products, and as a call of cuBLAS where one fits. */
-#ifndef TAUT_PASSES_PRODUCT_CUDA_H
-#define TAUT_PASSES_PRODUCT_CUDA_H
+#ifndef TAUT_PASSES_TILE_CUDA_PRODUCT_H
+#define TAUT_PASSES_TILE_CUDA_PRODUCT_H
 
 #include "ir/kernel.h"
 

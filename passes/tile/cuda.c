@@ -1,4 +1,4 @@
-#include "passes/tile_cuda.h"
+#include "passes/tile/cuda.h"
 
 #include "ir/kernel_edit.h"
 

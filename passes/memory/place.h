@@ -1,6 +1,6 @@
 /* Gives every temporary its offset in the arena. */
-#ifndef TAUT_PASSES_PLACE_H
-#define TAUT_PASSES_PLACE_H
+#ifndef TAUT_PASSES_MEMORY_PLACE_H
+#define TAUT_PASSES_MEMORY_PLACE_H
 
 #include "passes/compilation.h"
 

@@ -1,9 +1,9 @@
 /* What a finished plan keeps in its arena, in the user's terms. For each buffer's span and the
- * live-bytes curve, see passes/lifetime.h. */
+ * live-bytes curve, see passes/memory/lifetime.h. */
 #ifndef TAUT_PASSES_MEMORY_REPORT_H
 #define TAUT_PASSES_MEMORY_REPORT_H
 
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 
 /* The buffers live at the peak that one source line made, or that its derivative did. */
 struct peak_line {

@@ -1,9 +1,9 @@
 /* Turns lifetimes into packing problems: one for each loop with workers, whose answer is a share of
  * that loop's workspace, and then one for the arena. */
-#include "passes/place.h"
+#include "passes/memory/place.h"
 
-#include "passes/lifetime.h"
-#include "passes/pack.h"
+#include "passes/memory/lifetime.h"
+#include "passes/memory/pack.h"
 
 struct problem {
     buffer_list buffers;

@@ -1,7 +1,7 @@
 /* Tiles a product: tries each free dimension as the vector dimension, with each register tile, and
  * keeps the one that a simple model of the core finds fastest. The blocks of depth, which set the
  * order of the sums, are fixed first and from the operands alone. */
-#include "passes/tile_cpu.h"
+#include "passes/tile/cpu.h"
 
 #include "ir/kernel_edit.h"
 

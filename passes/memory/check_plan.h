@@ -1,6 +1,6 @@
 /* The plan checker, which shares no logic with the planner. */
-#ifndef TAUT_PASSES_CHECK_PLAN_H
-#define TAUT_PASSES_CHECK_PLAN_H
+#ifndef TAUT_PASSES_MEMORY_CHECK_PLAN_H
+#define TAUT_PASSES_MEMORY_CHECK_PLAN_H
 
 #include "passes/compilation.h"
 

@@ -1,9 +1,9 @@
 /* The fills are ordinary kernels, so they run on every back end and again in each trip of a loop.
  */
-#include "passes/poison.h"
+#include "passes/memory/poison.h"
 
 #include "ir/kernel_edit.h"
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* When each buffer of the arena holds something. Time is counted in moments: one for each step as
  * the plan is written, a loop or a branch just before its body. */
-#ifndef TAUT_PASSES_LIFETIME_H
-#define TAUT_PASSES_LIFETIME_H
+#ifndef TAUT_PASSES_MEMORY_LIFETIME_H
+#define TAUT_PASSES_MEMORY_LIFETIME_H
 
 #include "ir/plan.h"
 

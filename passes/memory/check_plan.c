@@ -1,9 +1,9 @@
 /* Plays the plan through without numbers, tracking whose value each byte of the arena holds. A loop
  * is played twice, which shows whatever one trip can do to the next. The checker knows nothing of
  * lifetimes or dependencies, and trusts no offset. */
-#include "passes/check_plan.h"
+#include "passes/memory/check_plan.h"
 
-#include "passes/tile_cuda.h"
+#include "passes/tile/cuda.h"
 
 #include <stdlib.h>
 

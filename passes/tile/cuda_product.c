@@ -1,4 +1,4 @@
-#include "passes/product_cuda.h"
+#include "passes/tile/cuda_product.h"
 
 #include <limits.h>
 #include <stdlib.h>

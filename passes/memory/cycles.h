@@ -1,9 +1,9 @@
 /* A rough time for kernels and plans on one core, for comparing ways to save memory. */
-#ifndef TAUT_PASSES_CYCLES_H
-#define TAUT_PASSES_CYCLES_H
+#ifndef TAUT_PASSES_MEMORY_CYCLES_H
+#define TAUT_PASSES_MEMORY_CYCLES_H
 
 #include "ir/target.h"
-#include "passes/lifetime.h"
+#include "passes/memory/lifetime.h"
 
 double kernel_cycles(const struct target *target, const struct kernel *kernel, struct error *error);
 /* Counts every trip of every loop. */

@@ -1,6 +1,6 @@
 /* Half of the no-reuse option: a read of something never written gives an obvious result. */
-#ifndef TAUT_PASSES_POISON_H
-#define TAUT_PASSES_POISON_H
+#ifndef TAUT_PASSES_MEMORY_POISON_H
+#define TAUT_PASSES_MEMORY_POISON_H
 
 #include "passes/compilation.h"
 

@@ -2,10 +2,10 @@
  * about allocating and eager about freeing: a step runs when a later one demands it, or as soon as
  * it would free at least what it takes. The orders differ in what is demanded first, and the one
  * with the lowest peak is kept. All respect step_dependencies. */
-#include "passes/schedule.h"
+#include "passes/memory/schedule.h"
 
-#include "passes/lifetime.h"
-#include "passes/reuse.h"
+#include "passes/memory/lifetime.h"
+#include "passes/memory/reuse.h"
 
 #include <stdlib.h>
 

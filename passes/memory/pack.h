@@ -1,6 +1,6 @@
 /* Packs blocks with known lifetimes into the fewest bytes. */
-#ifndef TAUT_PASSES_PACK_H
-#define TAUT_PASSES_PACK_H
+#ifndef TAUT_PASSES_MEMORY_PACK_H
+#define TAUT_PASSES_MEMORY_PACK_H
 
 #include "base/arena.h"
 

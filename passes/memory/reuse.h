@@ -1,6 +1,6 @@
 /* Lets a kernel's result overwrite an operand that dies there. */
-#ifndef TAUT_PASSES_REUSE_H
-#define TAUT_PASSES_REUSE_H
+#ifndef TAUT_PASSES_MEMORY_REUSE_H
+#define TAUT_PASSES_MEMORY_REUSE_H
 
 #include "passes/compilation.h"
 
