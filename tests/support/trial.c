@@ -54,7 +54,8 @@ const char *trial_options(uint64_t seed) {
 static bool passes_unless(const struct trial *trial, enum verdict verdict, const char *detail) {
     if (!detail) return true;
     trial->finding->verdict = verdict;
-    snprintf(trial->finding->detail, sizeof trial->finding->detail, "%s", detail);
+    snprintf(trial->finding->detail, sizeof trial->finding->detail, "%.*s",
+             (int)sizeof trial->finding->detail - 1, detail);
     return verdict == VERDICT_UNSTABLE;
 }
 
