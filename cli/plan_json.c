@@ -132,6 +132,7 @@ static json_t *cuda_json(const struct plan_view *view) {
     cuda = with_number(cuda, "launches", report->launches);
     cuda = with_number(cuda, "library_launches", report->library_launches);
     cuda = with_number(cuda, "bytes_moved", report->bytes_moved);
+    cuda = with_number(cuda, "least_bytes_moved", report->least_bytes_moved);
     cuda = with_number(cuda, "workspace_bytes", report->workspace_bytes);
     if (report->compiled) cuda = with_number(cuda, "registers", report->most_registers);
     if (report->compiled) cuda = with_number(cuda, "spill_bytes", report->most_spill_bytes);

@@ -35,6 +35,7 @@ struct launch_report {
 struct cuda_report {
     LIST(struct launch_report) rows;
     int64_t launches, library_launches, bytes_moved; /* in a step, with loops unrolled */
+    int64_t least_bytes_moved;                       /* for the state, inputs and outputs alone */
     int64_t workspace_bytes;                         /* cuBLAS's, which is part of the scratch */
     bool compiled; /* NVRTC is installed, so registers and spills are known */
     int most_registers, most_spill_bytes;

@@ -99,6 +99,25 @@ static void add_rows(struct reporter *reporter, const launch_list *launches, int
     }
 }
 
+/* Each port that the step reads, whole and once, and likewise each that it writes. */
+static int64_t least_traffic(const struct plan *plan) {
+    struct use *ports = ARENA_ARRAY(plan->arena, struct use, plan->module->ports.count);
+    use_list uses = {0};
+    for (int i = 0; i < plan->steps.count; i++) step_uses(plan->arena, plan->steps.items[i], &uses);
+    int64_t bytes = 0;
+    for (int i = 0; ports && i < uses.count; i++) {
+        const struct use *use = &uses.items[i];
+        const struct buffer *buffer = buffer_root(use->buffer);
+        if (buffer->space != SPACE_PORT) continue;
+        struct use *seen = &ports[buffer->port];
+        if (use->reads && !seen->reads) add_to(&bytes, buffer->bytes);
+        if (use->writes && !seen->writes) add_to(&bytes, buffer->bytes);
+        seen->reads |= use->reads;
+        seen->writes |= use->writes;
+    }
+    return bytes;
+}
+
 bool cuda_report(const struct plan *plan, const struct target *target, struct cuda_report *report) {
     struct reporter reporter = {.arena = plan->arena, .report = report};
     *report = (struct cuda_report){.compiled = nvrtc_is_installed()};
@@ -109,6 +128,7 @@ bool cuda_report(const struct plan *plan, const struct target *target, struct cu
                               read_log(&reporter, result.log.bytes)))
         return false;
     add_rows(&reporter, &unit.launches, 1);
+    report->least_bytes_moved = least_traffic(plan);
     return !arena_failed(plan->arena);
 }
 
@@ -133,6 +153,9 @@ void cuda_report_print(struct text *out, const struct cuda_report *report) {
                 "One CUDA graph of %" PRId64 " launches, %" PRId64
                 " of them cuBLAS's, moves %" PRId64 " bytes a step.\n",
                 report->launches, report->library_launches, report->bytes_moved);
+    text_format(out,
+                "Reading and writing its state, inputs and outputs once would move %" PRId64 ".\n",
+                report->least_bytes_moved);
     if (report->workspace_bytes)
         text_format(out, "The scratch includes %" PRId64 " bytes of cuBLAS workspace.\n",
                     report->workspace_bytes);

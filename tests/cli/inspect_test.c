@@ -135,7 +135,8 @@ START_TEST(a_cuda_plan_needs_no_gpu) {
     const json_t *cuda = json_object_get(plan, "cuda");
     ck_assert_str_eq(json_string_value(json_object_get(cuda, "arch")), "sm_80");
     ck_assert_int_eq(number(cuda, "launches"), total(cuda, "rows", "runs"));
-    ck_assert_int_ge(number(cuda, "bytes_moved"), number(plan, "input_bytes"));
+    ck_assert_int_ge(number(cuda, "bytes_moved"), number(cuda, "least_bytes_moved"));
+    ck_assert_int_gt(number(cuda, "least_bytes_moved"), number(plan, "input_bytes"));
     if (has_nvrtc()) ck_assert_int_gt(number(cuda, "registers"), 0);
     json_decref(plan);
 }

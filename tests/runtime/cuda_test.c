@@ -29,19 +29,21 @@ static size_t free_bytes(void) {
     return available;
 }
 
-START_TEST(free_memory_is_constant_over_ten_thousand_steps) {
-    taut_store *store = store_for(model(MODEL_NARROW), 0);
+/* Only the wide model calls cuBLAS, and the simulator is too slow to run it for long. */
+START_TEST(free_memory_is_constant) {
+    int count = _i ? 20 : 10000;
+    taut_store *store = store_for(model(_i ? MODEL_WIDE : MODEL_NARROW), 0);
     float loss;
     taut_executor *executor = cuda_model_executor(store, good, &loss);
     size_t before = free_bytes();
     int failures = 0;
-    for (int step = 0; step < 10000; step++)
+    for (int step = 0; step < count; step++)
         failures += taut_run(executor, taut_store_program(store, 0)) != TAUT_OK;
     ck_assert_int_eq(failures, 0);
     ck_assert_uint_eq(free_bytes(), before);
     int64_t steps;
     ASSERT_STORE_OK(store, taut_store_read(store, "steps", &steps, sizeof steps));
-    ck_assert_int_eq(steps, 10000);
+    ck_assert_int_eq(steps, count);
     taut_executor_free(executor);
     taut_store_free(store);
 }
@@ -147,7 +149,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, open_host, close_host);
-    tcase_add_test(tests, free_memory_is_constant_over_ten_thousand_steps);
+    tcase_add_loop_test(tests, free_memory_is_constant, 0, 2);
     tcase_add_test(tests, a_bad_index_leaves_the_state_alone);
     tcase_add_test(tests, the_host_may_own_all_the_device_memory);
     tcase_add_test(tests, host_memory_is_refused_as_device_memory);

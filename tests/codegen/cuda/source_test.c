@@ -101,6 +101,16 @@ START_TEST(small_kernels_share_a_launch) {
 }
 END_TEST
 
+START_TEST(the_least_traffic_counts_each_port_once_each_way) {
+    struct cuda_report report = cuda_report_of(cuda_plan_of(
+        "input x: f32[1000]; input unused: f32[7]; state w: f32[1000]; state fixed: f32[1000]\n"
+        "y = cumsum(mul(add(w, fixed), x)); update w = mul(add(y, w), x); output z = sum(y)",
+        ""));
+    ck_assert_int_eq(report.least_bytes_moved, 3 * 4000 + 4000 + 4);
+    ck_assert_int_gt(report.bytes_moved, report.least_bytes_moved);
+}
+END_TEST
+
 START_TEST(architectures_are_checked) {
     int_list archs = {0};
     ck_assert(parse_archs(test_arena, "sm_90,sm_120,sm_90", &archs));
@@ -137,6 +147,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_loop_is_written_once_and_counted_in_full);
     tcase_add_test(tests, a_loop_too_long_for_a_graph_is_refused);
     tcase_add_test(tests, small_kernels_share_a_launch);
+    tcase_add_test(tests, the_least_traffic_counts_each_port_once_each_way);
     tcase_add_test(tests, architectures_are_checked);
     if (nvrtc_is_installed())
         tcase_add_test(tests, ptx_moves_sixteen_bytes_at_once_and_fuses_nothing);

@@ -55,11 +55,11 @@ START_TEST(a_full_size_workload_compiles) {
     ck_assert_msg(module != NULL, "%s", taut_graph_error(graph));
     struct cuda_report report =
         cuda_report_of(cuda_plan(module, arena_format(test_arena, "arch=sm_%d", arch)));
-    printf("%-17s sm_%-3d %5lld launches, %4lld of cuBLAS, %6lld MB moved, %3d registers, %d "
-           "spilled\n",
+    printf("%-17s sm_%-3d %5lld launches, %4lld of cuBLAS, %6lld MB moved, least %6.2f, "
+           "%3d registers, %d spilled\n",
            workload, arch, (long long)report.launches, (long long)report.library_launches,
-           (long long)(report.bytes_moved + 500000) / 1000000, report.most_registers,
-           report.most_spill_bytes);
+           (long long)(report.bytes_moved + 500000) / 1000000,
+           (double)report.least_bytes_moved / 1e6, report.most_registers, report.most_spill_bytes);
     ck_assert(report.compiled && report.most_registers > 0);
     ck_assert_msg(arch != 90 || report.most_spill_bytes == 0, "%s spills %d bytes", workload,
                   report.most_spill_bytes);
