@@ -6,13 +6,20 @@
 
 enum { OLDEST_DRIVER = 13000, PATH_CAPACITY = 128 };
 
+static void *open_in_toolkit(const char *file) {
+    char path[PATH_CAPACITY];
+    snprintf(path, sizeof path, "/usr/local/cuda/lib64/%s", file);
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+}
+
 static void *open_library(const struct library *library, struct error *error) {
     void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (handle) return handle;
-    char cause[2 * PATH_CAPACITY], path[PATH_CAPACITY];
+    char cause[2 * PATH_CAPACITY];
     snprintf(cause, sizeof cause, "%s", dlerror());
-    snprintf(path, sizeof path, "/usr/local/cuda/lib64/%s", library->file);
-    handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *companion = library->companion ? open_in_toolkit(library->companion) : NULL;
+    if (companion) dlclose(companion);
+    handle = open_in_toolkit(library->file);
     if (!handle)
         fail(error, "device \"cuda\" needs %s, which did not load: %s", library->name, cause);
     return handle;
@@ -61,7 +68,7 @@ static bool start_driver(const struct driver_api *api, struct error *error) {
 
 bool load_driver(struct driver_api *api, int *device, int *arch, struct error *error) {
     static const char *const symbols[] = {DRIVER_FUNCTIONS(LIBRARY_SYMBOL) NULL};
-    static const struct library driver = {"the NVIDIA driver", "libcuda.so.1", symbols};
+    static const struct library driver = {"the NVIDIA driver", "libcuda.so.1", symbols, NULL};
     if (!load_library(&driver, api, error) || !start_driver(api, error)) return false;
 
     int major = 0, minor = 0;
@@ -75,6 +82,6 @@ bool load_driver(struct driver_api *api, int *device, int *arch, struct error *e
 bool load_blas(struct blas_api *api, struct error *error) {
     static const char *const symbols[] = {BLAS_FUNCTIONS(LIBRARY_SYMBOL) "cublasGetStatusName",
                                           NULL};
-    static const struct library blas = {"cuBLAS 13", "libcublas.so.13", symbols};
+    static const struct library blas = {"cuBLAS 13", "libcublas.so.13", symbols, NULL};
     return load_library(&blas, api, error);
 }

@@ -5,7 +5,8 @@
 static bool load_nvrtc(struct nvrtc_api *api, struct error *error) {
     static const char *const symbols[] = {NVRTC_FUNCTIONS(LIBRARY_SYMBOL) "nvrtcGetErrorString",
                                           NULL};
-    static const struct library nvrtc = {"NVRTC 13", "libnvrtc.so.13", symbols};
+    static const struct library nvrtc = {"NVRTC 13", "libnvrtc.so.13", symbols,
+                                         "libnvrtc-builtins.so"};
     return load_library(&nvrtc, api, error);
 }
 

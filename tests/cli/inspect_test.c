@@ -142,6 +142,18 @@ START_TEST(a_cuda_plan_needs_no_gpu) {
 }
 END_TEST
 
+START_TEST(nvrtc_works_from_the_toolkit_off_the_library_path) {
+    enter_command_folder("cli_inspect");
+    if (!can_test("NVRTC off the library path", "the toolkit in /usr/local/cuda, and ld.so",
+                  "test -e /usr/local/cuda/lib64/libnvrtc.so.13 && command -v ld.so"))
+        return;
+    expect(
+        0,
+        "LD_LIBRARY_PATH= ld.so --inhibit-cache \"$(command -v taut)\" dump line.taut --emit ptx",
+        ".target sm_");
+}
+END_TEST
+
 START_TEST(names_stay_text) {
     enter_command_folder("cli_inspect");
     put_program(hostile_program);
@@ -191,6 +203,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_plan_has_the_compiled_programs_figures);
     tcase_add_loop_test(tests, the_buffers_add_up_to_the_curve_and_never_overlap, 0, 2);
     tcase_add_test(tests, a_cuda_plan_needs_no_gpu);
+    tcase_add_test(tests, nvrtc_works_from_the_toolkit_off_the_library_path);
     tcase_add_test(tests, names_stay_text);
     tcase_add_test(tests, programs_name_their_functions);
 }

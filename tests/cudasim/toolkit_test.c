@@ -50,10 +50,11 @@ START_TEST(a_missing_or_old_library_is_named) {
     static const char *const symbols[] = {"cuFromTheFuture", NULL};
     struct error missing = {0}, old = {0};
     void *function;
-    ck_assert(!load_library(&(struct library){"the driver", "libcuda.so.0", symbols}, &function,
-                            &missing));
+    ck_assert(!load_library(&(struct library){"the driver", "libcuda.so.0", symbols, NULL},
+                            &function, &missing));
     ASSERT_CONTAINS(missing.message, "needs the driver, which did not load: libcuda.so.0");
-    ck_assert(!load_library(&(struct library){"the driver", CUDA_STUB, symbols}, &function, &old));
+    ck_assert(
+        !load_library(&(struct library){"the driver", CUDA_STUB, symbols, NULL}, &function, &old));
     ASSERT_CONTAINS(old.message, "the driver is too old");
     ASSERT_CONTAINS(old.message, "lacks cuFromTheFuture");
 }
