@@ -7,7 +7,7 @@ add_executable(pack pack.c)
 target_link_libraries(pack PRIVATE taut_internal)
 
 if(TAUT_WITH_JANSSON AND TAUT_WITH_ONNX)
-  add_executable(onnx_runner onnx/runner.c ${PROJECT_SOURCE_DIR}/examples/common/console.c)
+  add_executable(onnx_runner imported/runner.c ${PROJECT_SOURCE_DIR}/examples/common/console.c)
   target_include_directories(onnx_runner PRIVATE ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(onnx_runner PRIVATE Taut::taut m)
 endif()

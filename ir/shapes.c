@@ -167,7 +167,8 @@ static const char *check_contract(ir_value node) {
 static const char *check_lookup(const struct type *table, const struct type *indices,
                                 const struct type *rows, int axis) {
     REQUIRE(dtype_is_signed(indices->dtype), "the indices are not i32 or i64");
-    REQUIRE(has_axis(table, axis) && axis <= indices->rank, "the axis is out of range");
+    REQUIRE(indices->rank >= 0 && has_axis(table, axis) && axis <= indices->rank,
+            "the axis is out of range");
     struct type table_batch = type_without_axes(table, ~all_axes(axis));
     struct type index_batch = type_without_axes(indices, ~all_axes(axis));
     REQUIRE(shape_equal(&table_batch, &index_batch), "the leading axes differ");
@@ -212,6 +213,7 @@ static const char *check_loop(ir_value node) {
     const struct attributes *loop = &node->attributes;
     const struct graph *body = loop->body;
     int carries = loop->split[0], captures = carries + loop->split[1];
+    REQUIRE(body, "it has no body");
     REQUIRE(loop->length >= 0 && loop->length <= MAX_ELEMENTS, "the length is out of range");
     REQUIRE(!carries || (node->op == OP_SCAN && !loop->parallel), "it cannot have carries");
     REQUIRE(body->parameters.count == node->operand_count,

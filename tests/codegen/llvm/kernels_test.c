@@ -18,6 +18,7 @@ static const char *const programs[] = {
     "input a: f32[45,67]; input b: f32[83,67]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
     "input a: f64[600,29]; input b: f64[600,35]; output y = contract(a[k,i] * b[k,j] -> [j,i])",
     "input a: f32[9000,5]; input b: f32[9000,19]; output y = contract(a[k,i] * b[k,j] -> [i,j])",
+    "input a: f32[7,2100]; input b: f32[40,2100]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
     "input a: f32[20,530]; input b: f32[290,530]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
     "input a: f32[7,10,40]; input b: f32[7,40,40]; state s: f32[7,10,40]\n"
     "update s = sub(s, contract(a[b,i,k] * b[b,k,j] -> [b,i,j]))",
