@@ -109,8 +109,8 @@ struct library {
     const char *name; /* for people */
     const char *file;
     const char *const *symbols;
-    const char
-        *companion; /* a file that it opens by name and would not find in the toolkit, or NULL */
+    /* A file that it opens by name and would not find in the toolkit, or NULL. */
+    const char *companion;
 };
 
 /* Looks on the library path, then in the toolkit's usual place. NVIDIA's libraries keep threads and

@@ -147,8 +147,10 @@ START_TEST(nvrtc_works_from_the_toolkit_off_the_library_path) {
     if (!can_test("NVRTC off the library path", "the toolkit in /usr/local/cuda, and ld.so",
                   "test -e /usr/local/cuda/lib64/libnvrtc.so.13 && command -v ld.so"))
         return;
+    /* Run like this, the loader is not recognised, and its own 32 bytes would count as a leak. */
     expect(
         0,
+        "LSAN_OPTIONS=detect_leaks=0 "
         "LD_LIBRARY_PATH= ld.so --inhibit-cache \"$(command -v taut)\" dump line.taut --emit ptx",
         ".target sm_");
 }
