@@ -152,13 +152,6 @@ static bool tuple_backward(struct flow flow, ir_value tuple, struct tuple_marks 
     return true;
 }
 
-bool *flow_forward(struct arena *arena, const struct graph *graph, const bool *parameters,
-                   flow_filter *crosses) {
-    struct graph_marks marks = {0};
-    return graph_forward((struct flow){arena, crosses}, graph, &marks, parameters) ? marks.nodes
-                                                                                   : NULL;
-}
-
 bool *flow_backward(struct arena *arena, const struct graph *graph, const bool *results,
                     flow_filter *crosses) {
     struct graph_marks marks = {0};

@@ -9,9 +9,6 @@
 /* Whether a mark crosses between a node and that operand. With NULL, every mark does. */
 typedef bool flow_filter(ir_value node, int operand);
 
-/* The nodes that the marked parameters reach. */
-bool *flow_forward(struct arena *arena, const struct graph *graph, const bool *parameters,
-                   flow_filter *crosses);
 /* The nodes that reach the marked results. */
 bool *flow_backward(struct arena *arena, const struct graph *graph, const bool *results,
                     flow_filter *crosses);

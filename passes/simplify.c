@@ -40,8 +40,3 @@ void tidy(struct compilation *compilation) {
     static const struct rewrite *const rewrites[] = {&clean_blocks, &prune_blocks};
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
 }
-
-void prune_step(struct compilation *compilation) {
-    static const struct rewrite *const rewrites[] = {&prune_blocks};
-    run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
-}

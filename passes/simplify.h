@@ -11,7 +11,4 @@ void simplify(struct compilation *compilation);
 /* For a step that has gained blocks: cleans their edges, and regroups and hoists nothing. */
 void tidy(struct compilation *compilation);
 
-/* Drops dead carries, slices, captures and stacks. Layouts and generations stay as they are. */
-void prune_step(struct compilation *compilation);
-
 #endif
