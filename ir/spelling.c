@@ -38,7 +38,7 @@ static void spell_finite(struct text *text, enum dtype dtype, double value) {
         return;
     }
     locale_t hosts = uselocale(plain);
-    char digits[32];
+    char digits[40];
     /* "%g" drops trailing zeros, so there is no need to try the precisions that always fit,
      * unless the value is subnormal. */
     bool normal = dtype == DTYPE_F32 ? isnormal((float)value) : isnormal(value);

@@ -2,6 +2,7 @@
 #include "passes/fuse.h"
 
 #include "passes/fuse/block.h"
+#include "passes/lower/contraction.h"
 
 static bool note_user(struct arena *arena, int_list *users, int step) {
     return (users->count && users->items[users->count - 1] == step) ||
@@ -41,13 +42,9 @@ bool survey_block(struct fusion *fusion) {
  * Anything else streams its operands once, and gains more from fusing them. */
 static bool is_product(const struct kernel *kernel) {
     const struct instruction *body = kernel->body.items;
-    if (kernel->body.count != 4 || body[2].code != CODE_REDUCE || body[2].op != OP_CONTRACT ||
-        !dtype_is_float(body[2].dtype) || body[0].code != CODE_LOAD || body[1].code != CODE_LOAD)
-        return false;
-    axis_set left = access_dims(kernel, &body[0].access),
-             right = access_dims(kernel, &body[1].access);
-    axis_set parallel = kernel_parallel_dims(kernel);
-    return (left & ~right & parallel) && (right & ~left & parallel);
+    return kernel->body.count == PRODUCT_HEAD + 1 && body[0].code == CODE_LOAD &&
+           body[1].code == CODE_LOAD && body[2].code == CODE_REDUCE && body[2].op == OP_CONTRACT &&
+           dtype_is_float(body[2].dtype) && reuses_both_operands(kernel);
 }
 
 static void fuse_block(struct fusion *fusion, step_list *steps) {
