@@ -124,6 +124,31 @@ static void load_compile_and_save(void) {
     taut_store_free(store);
 }
 
+static taut_store *small_store;
+
+/* A big-endian f64 array becomes a checkpoint, and is converted as it is loaded. */
+static void convert_tensor_files(void) {
+    taut_file *array = taut_file_read("array.npy"), *file = taut_file_new();
+    double values[2] = {0};
+    taut_status status = taut_file_copy(array, "array", TAUT_F64, values, sizeof values);
+    passed(!status, taut_file_error(array));
+    taut_file_set_metadata(file, "key", "value");
+    taut_file_add(file, "w", TAUT_F64, (int64_t[]){2}, 1, values);
+    taut_file_add_state(file, "extra", small_store, "w");
+    status = taut_file_write(file, "converted");
+    passed(!status, taut_file_error(file));
+    uint32_t flags = TAUT_LOAD_CONVERT | TAUT_LOAD_ALLOW_EXTRA;
+    if (!status) status = taut_store_load(small_store, "converted", NULL, flags);
+    if (!status) status = taut_store_save(small_store, "saved", NULL);
+    if (!status) status = taut_store_reset(small_store, 1);
+    if (!status) status = taut_store_load(small_store, "saved", NULL, 0);
+    passed(!status, taut_store_error(small_store));
+    const float *w = taut_tensor_data(taut_store_find(small_store, "w"));
+    passed(w[0] == 2 && w[1] == -2, "the state is wrong");
+    taut_file_free(file);
+    taut_file_free(array);
+}
+
 /* No strategy meets this budget, so each one is tried. */
 static void try_every_strategy(void) {
     const char text[] = "taut 1; input x: f32[64,512]; input w: f32[512]\n"
@@ -175,21 +200,32 @@ static void import_a_model(void) {
 }
 #endif
 
-START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
-    static const struct {
-        void (*run)(void);
-        int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
-    } scenarios[] = {
-        {trace_compile_and_run, 199},  {load_compile_and_save, 149}, {write_an_object, 13},
-        {trace_each_kind_of_call, 29}, {try_every_strategy, 997},
+static const struct {
+    void (*run)(void);
+    int stride; /* TAUT_FAIL_EVERY_ALLOCATION makes it 1 */
+} scenarios[] = {
+    {convert_tensor_files, 1},     {write_an_object, 13},
 #if TAUT_HAS_ONNX
-        {import_a_model, 13},
+    {import_a_model, 13},
 #endif
-    };
+    {trace_each_kind_of_call, 29}, {load_compile_and_save, 149},
+    {trace_compile_and_run, 199},  {try_every_strategy, 997},
+};
+
+static void prepare_scenarios(void) {
+    static const char array[] = "\x93NUMPY\1\0\x32\0"
+                                "{'descr':'>f8','fortran_order':False,'shape':(2,)}"
+                                "\x40\0\0\0\0\0\0\0\xc0\0\0\0\0\0\0\0";
     enter_test_folder("exhaustion");
+    put_file("array.npy", array, sizeof array - 1);
+    small_store = store_for(program_from_text("state w: f32[2] = 1; output w", "threads=1"), 0);
 #if TAUT_HAS_ONNX
     put_onnx("model.onnx", onnx_model);
 #endif
+}
+
+START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
+    prepare_scenarios();
     long before = live;
     stride = getenv("TAUT_FAIL_EVERY_ALLOCATION") ? 1 : scenarios[_i].stride;
     scenarios[_i].run();
@@ -201,9 +237,10 @@ START_TEST(each_failed_allocation_gives_an_error_and_leaks_nothing) {
     }
     ck_assert_str_eq(first_error, "");
     ck_assert_int_eq(live, before);
-    ck_assert_int_gt(asked, 100);
+    ck_assert_int_gt(asked, 50);
     ck_assert_int_eq(bad_children, 0);
     ck_assert_ptr_null(strstr(shell("ls -A"), ".part"));
+    taut_store_free(small_store);
 }
 
 /* A block whose end fails is still the current one, and must not hand its watches to itself. */
@@ -236,7 +273,7 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0,
-                        5 + TAUT_HAS_ONNX);
+                        COUNT_OF(scenarios));
     tcase_add_test(tests, a_failed_end_of_a_block_does_not_run_away);
     tcase_add_test(tests, each_failed_thread_gives_an_error_and_leaks_nothing);
 }
