@@ -111,18 +111,28 @@ static void fail_unknown_option(struct error *error, const char *word) {
         fail(error, "there is no option %s", word);
 }
 
+/* getopt_long takes abbreviations, each of which some later option would make ambiguous. */
+static bool is_abbreviated(const char *word, const struct option_row *row) {
+    return strcspn(word, "=") < strlen("--") + strlen(row->name);
+}
+
 /* Reads on after an error, since --help anywhere overrides it. */
 static void read_words(struct reader *reader, int count, char **words) {
     struct arena *arena = reader->call->arena;
     const struct option *options = long_options(arena, reader->command);
-    for (int found; options && (found = getopt_long(count, words, "-:ho:", options, NULL)) >= 0;) {
+    while (options && optind < count) {
+        const char *word = words[optind];
+        int found = getopt_long(count, words, "-:ho:", options, NULL);
+        if (found < 0) break;
+        if (found >= FIRST_ROW && is_abbreviated(word, &option_rows[found - FIRST_ROW]))
+            fail(arena->error, "there is no option %s", word);
         const char *value = optarg ? optarg : "true";
         switch (found) {
         case OPERAND: (void)LIST_PUSH(arena, &reader->call->programs, value); break;
         case 'h': reader->help = true; break;
         case 'o': read_option(reader, find_row(reader->command, "out"), value); break;
-        case ':': fail(arena->error, "%s needs a value", words[optind - 1]); break;
-        case '?': fail_unknown_option(arena->error, words[optind - 1]); break;
+        case ':': fail(arena->error, "%s needs a value", word); break;
+        case '?': fail_unknown_option(arena->error, word); break;
         default: read_option(reader, &option_rows[found - FIRST_ROW], value);
         }
     }

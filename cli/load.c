@@ -5,6 +5,7 @@
 #include "runtime/disk.h"
 
 #include <string.h>
+#include <unistd.h>
 
 const struct module *load_program(const struct call *call, const char *path) {
     struct arena *arena = call->arena;
@@ -14,7 +15,8 @@ const struct module *load_program(const struct call *call, const char *path) {
     bool piped = !strcmp(path, "-");
     struct module *module = ARENA_NEW(arena, struct module);
     size_t length;
-    const char *bytes = read_whole_file(arena, piped ? "/dev/stdin" : path, &length);
+    const char *bytes = piped ? read_to_end(arena, STDIN_FILENO, "stdin", &length)
+                              : read_whole_file(arena, path, &length);
     if (arena_failed(arena)) return NULL;
     return parse_module(arena, piped ? "stdin" : path, bytes, length, module) ? module : NULL;
 }

@@ -1,5 +1,4 @@
-/* The `taut` command: finds the command that is named, and turns its outcome into an exit status.
- */
+/* The `taut` command: finds the one that is named, and turns its outcome into an exit status. */
 #include "cli/arguments.h"
 
 #include <errno.h>

@@ -21,10 +21,10 @@ taut_program *compile_module_in(struct arena *work, const struct module *module,
                                 const struct settings *settings, const struct plan **plan) {
     taut_program *program = handle_new(sizeof *program);
     /* Constants are folded with the host's own arithmetic. */
-    struct float_mode host = enter_default_float_mode();
+    fenv_t host = enter_default_float_environment();
     bool built = program ? build_program(work, module, settings, program, plan)
                          : fail_out_of_memory(work->error);
-    restore_float_mode(host);
+    fesetenv(&host);
     if (built) return program;
     taut_program_free(program);
     return NULL;

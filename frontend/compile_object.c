@@ -69,12 +69,14 @@ static bool write_bundle(struct arena *arena, const struct settings *settings,
     if (!emit_object(arena, settings, bundle, &object)) return false;
     bundle->stack_bytes += bundle->standalone ? LIBC_STACK_BYTES : RUNTIME_STACK_BYTES;
     write_header(&header, bundle);
-    const char *object_path = arena_format(arena, "%s.o", path);
-    const char *header_path = arena_format(arena, "%s.h", path);
-    return !arena_failed(arena) &&
-           replace_file(object_path, &(struct bytes){object.bytes, object.length}, 1,
-                        arena->error) &&
-           replace_file(header_path, &(struct bytes){header.bytes, header.length}, 1, arena->error);
+    /* Neither replaces an old one until both are written, since the header sizes the state. */
+    struct staged_file files[2];
+    stage_file(&files[0], arena_format(arena, "%s.o", path),
+               &(struct bytes){object.bytes, object.length}, 1, arena->error);
+    stage_file(&files[1], arena_format(arena, "%s.h", path),
+               &(struct bytes){header.bytes, header.length}, 1, arena->error);
+    finish_file(&files[0], arena->error);
+    return finish_file(&files[1], arena->error);
 }
 
 static bool build_bundle(struct arena *arena, const struct module *const *modules,
@@ -88,8 +90,8 @@ static bool build_bundle(struct arena *arena, const struct module *const *module
         .standalone = target->device == DEVICE_CPU && target->threads == 1,
         .count = count,
         .programs = ARENA_ARRAY(arena, struct bundled_program, count),
-        .arena_bytes =
-            STATE_ALIGNMENT, /* it is never empty: a failed call leaves its cause there */
+        /* Never empty: a failed call leaves its cause there. */
+        .arena_bytes = STATE_ALIGNMENT,
     };
     if (arena_failed(arena) || !name_bundle(arena, path, &bundle)) return false;
     for (int i = 0; i < count; i++)
@@ -103,9 +105,9 @@ bool compile_object(const struct module *const *modules, const char *const *name
                     const struct settings *settings, const char *path, struct error *error) {
     if (count < 1) return fail(error, "an object needs a program");
     struct arena arena = {.error = error};
-    struct float_mode host = enter_default_float_mode();
+    fenv_t host = enter_default_float_environment();
     bool written = build_bundle(&arena, modules, names, count, *settings, path);
-    restore_float_mode(host);
+    fesetenv(&host);
     arena_release(&arena);
     return written;
 }

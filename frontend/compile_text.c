@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "runtime/disk.h"
+#include "runtime/float_mode.h"
 
 #include <taut/trace.h>
 
@@ -17,7 +18,9 @@ taut_status taut_graph_save(taut_graph *graph, const char *path) {
     module.step = graph_renumber(&arena, traced->step);
     if (traced->start) module.start = graph_renumber(&arena, traced->start);
     struct text text = {.arena = &arena};
+    fenv_t host = enter_default_float_environment();
     if (!arena_failed(&arena)) print_module(&text, &module, PRINT_ORIGINS);
+    fesetenv(&host);
     if (!arena_failed(&arena))
         replace_file(path, &(struct bytes){text.bytes, text.length}, 1, arena.error);
     arena_release(&arena);
@@ -27,8 +30,10 @@ taut_status taut_graph_save(taut_graph *graph, const char *path) {
 static void adopt_text(taut_graph *graph, const char *file, const char *text, size_t length) {
     struct arena *arena = trace_arena(graph);
     struct module *module = ARENA_NEW(arena, struct module);
+    fenv_t host = enter_default_float_environment();
     if (module && parse_module(arena, file, text, length, module))
         trace_adopt_module(graph, module);
+    fesetenv(&host);
 }
 
 taut_graph *taut_graph_parse(const char *text, size_t length) {

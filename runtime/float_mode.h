@@ -3,6 +3,7 @@
 #ifndef TAUT_RUNTIME_FLOAT_MODE_H
 #define TAUT_RUNTIME_FLOAT_MODE_H
 
+#include <fenv.h>
 #include <stdint.h>
 
 enum { X86_DEFAULT_FLOAT_MODE = 0x1f80 };
@@ -32,6 +33,15 @@ static inline void restore_float_mode(struct float_mode host) {
 #else
     (void)host;
 #endif
+}
+
+/* Slower, for work that calls the C library, whose strtod and printf heed more than the mode above.
+ * Give the result to fesetenv afterwards. */
+static inline fenv_t enter_default_float_environment(void) {
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+    return host;
 }
 
 #endif

@@ -40,6 +40,8 @@ static const struct {
     {2, "dump", "no program is named\nTry `taut dump --help`."},
     {2, "dump line.taut maml.taut", "\"maml.taut\" is a second"},
     {2, "dump line.taut --frob", "there is no option --frob"},
+    {2, "dump line.taut --thread 1", "there is no option --thread"},
+    {2, "dump line.taut --em=dot", "there is no option --em"},
     {2, "dump line.taut -x", "there is no option -x"},
     {2, "dump line.taut --json", "--json does not apply to this command"},
     {2, "dump line.taut --after", "--after needs a value"},

@@ -68,7 +68,6 @@ static const struct {
     {trace_elements, INT64_C(1) << 44, "more than 2^44 elements"},
     {trace_outer_product, 1 << 22, "more than 2^44 elements"},
     {trace_matmul, 1 << 20, "more than 2^56 points"},
-
     {trace_nest, 32, "blocks nest more than 32 deep"},
     {trace_chain, 1048, "more than 1048576 operations"},
 };
@@ -139,6 +138,17 @@ START_TEST(a_file_larger_than_memory_is_refused_by_name) {
 }
 END_TEST
 
+START_TEST(a_long_header_is_refused_unread) {
+    enter_test_folder("long-header");
+    put_file("sparse", "\x01\xe1\xf5\x05\0\0\0\0{", 9); /* a length of 100,000,001 */
+    shell("truncate -s 100000009 sparse");
+    taut_file *file = taut_file_read("sparse");
+    shell("rm sparse");
+    ASSERT_CONTAINS(taut_file_error(file), "the header is longer than 100000000 bytes");
+    taut_file_free(file);
+}
+END_TEST
+
 START_TEST(a_plan_too_large_to_run_can_be_inspected) {
     const int64_t square = INT64_C(4) * 300000 * 300000;
     const char *text = "input a: f32[300000,8]\n"
@@ -168,5 +178,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_position_widens_when_it_must);
     tcase_add_test(tests, threads_are_counted);
     tcase_add_test(tests, a_file_larger_than_memory_is_refused_by_name);
+    tcase_add_test(tests, a_long_header_is_refused_unread);
     tcase_add_test(tests, a_plan_too_large_to_run_can_be_inspected);
 }

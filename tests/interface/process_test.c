@@ -1,12 +1,16 @@
-/* Compiling, running and saving leave the host's signals and locale as they were. */
+/* Compiling, running and saving leave the host's signals, locale and floating-point mode as they
+ * were, and do not depend on them. */
 #include "tests/support/folder.h"
 #include "tests/support/host.h"
 #include "tests/support/model.h"
 
 #include "base/text.h"
+#include "runtime/float_mode.h"
 
+#include <fenv.h>
 #include <locale.h>
 #include <signal.h>
+#include <string.h>
 
 static const char *describe_process(void) {
     struct text text = {.arena = test_arena};
@@ -47,6 +51,69 @@ START_TEST(signals_and_locale_stay_the_hosts) {
 }
 END_TEST
 
+/* The subnormal, the NaN and the folded product would each trap, or change with the mode. */
+static const char awkward_numbers[] = "taut 1; state w: f32[5] = [0.1, -0.7, 1e-40, 3e38, nan]\n"
+                                      "state v: f64 = mul(constant(f64, 0.1), 0.7)\n"
+                                      "output w; output v; end taut";
+
+static bool parse_compile_and_save(const char *text_path, const char *state_path) {
+    taut_graph *graph = taut_graph_parse(awkward_numbers, strlen(awkward_numbers));
+    taut_program *program = taut_compile(graph, NULL);
+    taut_store *store = taut_store_new(&program, 1, 0);
+    bool saved = !taut_graph_save(graph, text_path) && !taut_store_save(store, state_path, NULL);
+    taut_store_free(store);
+    taut_program_free(program);
+    taut_graph_free(graph);
+    return saved;
+}
+
+/* What linking with -ffast-math does to a process. */
+static void flush_subnormals(void) {
+    struct float_mode mode = enter_default_float_mode();
+#if defined(__x86_64__)
+    mode.control |= 1 << 15 | 1 << 6;
+#elif defined(__aarch64__)
+    mode.control |= 1 << 24;
+#endif
+    restore_float_mode(mode);
+}
+
+START_TEST(text_and_constants_ignore_the_floating_point_mode) {
+    static const int roundings[] = {FE_UPWARD, FE_TOWARDZERO, FE_TONEAREST, FE_TONEAREST};
+    enter_test_folder("process-floats");
+    ck_assert(parse_compile_and_save("plain.taut", "plain.state"));
+    feclearexcept(FE_ALL_EXCEPT);
+    fesetround(roundings[_i]);
+    if (_i == 2) flush_subnormals();
+    if (_i == 3) feenableexcept(FE_ALL_EXCEPT);
+    int traps = fegetexcept();
+    bool saved = parse_compile_and_save("odd.taut", "odd.state");
+    bool kept =
+        fegetround() == roundings[_i] && fegetexcept() == traps && !fetestexcept(FE_ALL_EXCEPT);
+    fesetenv(FE_DFL_ENV);
+    ck_assert(saved);
+    shell("diff plain.taut odd.taut && cmp plain.state odd.state");
+    ck_assert(kept);
+}
+END_TEST
+
+START_TEST(a_reader_that_leaves_gives_an_error_and_no_signal) {
+    enum { MORE_THAN_A_PIPE_HOLDS = 1 << 22 };
+    enter_test_folder("process-pipe");
+    shell("mkfifo pipe; head -c 1 pipe >/dev/null 2>&1 &");
+    signal(SIGPIPE, SIG_DFL);
+    const char *before = describe_process();
+    taut_file *file = taut_file_new();
+    taut_file_add(file, "x", TAUT_U8, (int64_t[]){MORE_THAN_A_PIPE_HOLDS}, 1,
+                  arena_allocate(test_arena, MORE_THAN_A_PIPE_HOLDS, 1));
+    ASSERT_REFUSED(taut_file_write(file, "pipe"), taut_file_error(file), "pipe: Broken pipe");
+    ck_assert_str_eq(describe_process(), before);
+    taut_file_free(file);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, signals_and_locale_stay_the_hosts);
+    tcase_add_loop_test(tests, text_and_constants_ignore_the_floating_point_mode, 0, 4);
+    tcase_add_test(tests, a_reader_that_leaves_gives_an_error_and_no_signal);
 }

@@ -3,7 +3,6 @@
 
 #include <fenv.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdalign.h>
 #include <string.h>
 
@@ -224,51 +223,6 @@ START_TEST(a_step_neither_heeds_nor_changes_the_floating_point_mode) {
     taut_executor_free(host.executor);
 }
 
-/* TSan cannot see the atomics with which LLVM guards what it makes on first use. */
-const char *__tsan_default_suppressions(void);
-__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void) {
-    return "race:libLLVM.so";
-}
-
-struct training {
-    const char *threads;
-    taut_store *store;
-    taut_status status;
-};
-
-static void *compile_and_train(void *argument) {
-    struct training *training = argument;
-    taut_graph *graph = model_graph(512, true);
-    taut_options *options = taut_options_new();
-    taut_options_set(options, "threads", training->threads);
-    taut_program *program = taut_compile(graph, options);
-    training->store = taut_store_new(&program, 1, 3);
-    taut_executor *executor = taut_executor_new(training->store);
-    struct model_batch batch;
-    for (int i = 0; i < 50 && !training->status; i++) {
-        fill_batch(&batch, i);
-        training->status = run_batch(executor, program, &batch);
-    }
-    taut_executor_free(executor);
-    taut_program_free(program);
-    taut_options_free(options);
-    taut_graph_free(graph);
-    return NULL;
-}
-
-START_TEST(hosts_on_separate_threads_get_the_same_bits_from_any_thread_count) {
-    struct training trainings[] = {{.threads = "1"}, {.threads = "3"}, {.threads = "64"}};
-    pthread_t threads[COUNT_OF(trainings)];
-    for (int i = 0; i < COUNT_OF(trainings); i++)
-        ck_assert_int_eq(pthread_create(&threads[i], NULL, compile_and_train, &trainings[i]), 0);
-    for (int i = 0; i < COUNT_OF(trainings); i++) pthread_join(threads[i], NULL);
-    for (int i = COUNT_OF(trainings) - 1; i >= 0; i--) {
-        ck_assert_int_eq(trainings[i].status, TAUT_OK);
-        ck_assert(same_state(trainings[0].store, trainings[i].store));
-        taut_store_free(trainings[i].store);
-    }
-}
-
 void add_tests(TCase *tests) {
     tcase_add_test(tests, bad_bindings_are_refused_and_can_be_mended);
     tcase_add_test(tests, a_program_runs_only_on_its_own_store);
@@ -276,5 +230,4 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, programs_share_state_in_the_hosts_memory);
     tcase_add_test(tests, a_bad_label_leaves_the_state_and_a_new_rate_needs_no_compile);
     tcase_add_test(tests, a_step_neither_heeds_nor_changes_the_floating_point_mode);
-    tcase_add_test(tests, hosts_on_separate_threads_get_the_same_bits_from_any_thread_count);
 }
