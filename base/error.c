@@ -38,3 +38,14 @@ bool fail_out_of_memory(struct error *error) {
     if (!error->failed) error->out_of_memory = true;
     return fail(error, "out of memory");
 }
+
+bool copy_error(struct error *to, const struct error *from) {
+    if (!to->failed) *to = *from;
+    return false;
+}
+
+void prefix_error(struct error *error, const char *place) {
+    struct error cause = *error;
+    error->failed = false;
+    fail(error, "%s: %s", place, cause.message);
+}

@@ -32,5 +32,10 @@ bool fail_at(struct error *error, const struct origin *origin, const char *forma
 bool fail_at_list(struct error *error, const struct origin *origin, const char *format,
                   va_list arguments) PRINTF_LIKE(3, 0);
 bool fail_out_of_memory(struct error *error);
+/* Fails `to` as `from` failed. */
+bool copy_error(struct error *to, const struct error *from);
+
+/* Starts the message of a failure with "PLACE: ". */
+void prefix_error(struct error *error, const char *place);
 
 #endif

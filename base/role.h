@@ -1,5 +1,4 @@
-/* What a named tensor is to a program. Compiled objects store these numbers: add to the end only.
- */
+/* What a named tensor is to a program. Objects store these numbers: add to the end only. */
 #ifndef TAUT_BASE_ROLE_H
 #define TAUT_BASE_ROLE_H
 

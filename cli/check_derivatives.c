@@ -289,9 +289,8 @@ static void check_reverse(struct arena *arena, struct subject *subject) {
 
 static void check_derivative(struct arena *arena, struct subject *subject) {
     ir_value node = subject->node;
-    subject->value_count = node->op == OP_GRAD ? 1 : node->attributes.split[0];
-    subject->variable_count =
-        node->op == OP_GRAD ? node->operand_count - 1 : node->attributes.split[1];
+    subject->value_count = derivative_value_count(node);
+    subject->variable_count = derivative_variable_count(node);
     subject->values = node->operands;
     subject->variables = node->operands + subject->value_count;
     subject->weights = ARENA_ARRAY(arena, const double *, subject->value_count);

@@ -1,5 +1,6 @@
 #include "cli/tensors.h"
 
+#include "base/name_list.h"
 #include "cli/show.h"
 #include "ir/interpret.h"
 #include "ir/spelling.h"
@@ -8,23 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { MOST_NAMES = 12 };
-
-/* The start of a list of names that may be very long. */
-struct names {
-    struct text text;
-    int count;
-};
-
-static void add_name(struct names *names, const char *name) {
-    if (names->count++ > MOST_NAMES) return;
-    if (names->count > 1) text_put(&names->text, ", ");
-    if (names->count > MOST_NAMES)
-        text_put(&names->text, "...");
-    else
-        spell_string(&names->text, name);
-}
 
 bool make_tensors(struct arena *arena, const struct module *module, struct tensors *tensors) {
     *tensors = (struct tensors){module, ARENA_ARRAY(arena, void *, module->ports.count),
@@ -45,11 +29,12 @@ static bool is_read(const struct port *port) {
     return port->role == ROLE_INPUT || port->role == ROLE_STATE;
 }
 
-static const char *names_read(struct arena *arena, const struct module *module) {
-    struct names names = {.text.arena = arena};
+static struct name_list names_read(struct arena *arena, const struct module *module) {
+    struct name_list names = {0};
     for (int i = 0; i < module->ports.count; i++)
-        if (is_read(&module->ports.items[i])) add_name(&names, module->ports.items[i].name);
-    return names.count ? text_string(&names.text) : "none";
+        if (is_read(&module->ports.items[i]))
+            list_name(&names, legible(arena, module->ports.items[i].name));
+    return names;
 }
 
 static bool copy_to_port(struct error *error, struct tensors *tensors, int index, taut_file *file,
@@ -77,8 +62,10 @@ static bool take_one(struct arena *arena, struct tensors *tensors, taut_file *fi
     for (int i = 0; i < module->ports.count; i++)
         if (is_read(&module->ports.items[i]) && !strcmp(module->ports.items[i].name, name))
             taken |= copy_to_port(arena->error, tensors, i, file, tensor);
-    return taken || fail(arena->error, "the program has no input or state \"%s\"; it has %s", name,
-                         names_read(arena, module));
+    if (taken) return true;
+    struct name_list known = names_read(arena, module);
+    return fail(arena->error, "the program has no input or state \"%s\"; it has %s", name,
+                listed_names(&known));
 }
 
 /* Outputs are passed over in silence, so that what one run wrote can start the next. */
@@ -94,18 +81,18 @@ static bool take_all(struct arena *arena, struct tensors *tensors, taut_file *fi
         if (other && taut_file_find(file, other)) table_add_name(arena, &known, other, port);
         if (tensor && is_read(port)) copy_to_port(arena->error, tensors, i, file, tensor);
     }
-    struct names unknown = {.text.arena = arena};
+    struct name_list unknown = {0}, wanted = names_read(arena, module);
     for (int i = 0; taut_file_tensor(file, i); i++) {
         const char *name = taut_file_tensor(file, i)->name;
-        if (!table_find_name(&known, name)) add_name(&unknown, name);
+        if (!table_find_name(&known, name)) list_name(&unknown, legible(arena, name));
     }
     if (arena_failed(arena) || unknown.count == 0) return !arena_failed(arena);
     if (known.count == 0)
         return fail(arena->error, "it holds %s, but the program's inputs and state are %s%s",
-                    text_string(&unknown.text), names_read(arena, module),
+                    listed_names(&unknown), listed_names(&wanted),
                     unknown.count == 1 ? "; choose one with --in NAME=FILE" : "");
     fprintf(stderr, "taut: %s: ignoring %d tensor%s that the program lacks: %s\n", path,
-            unknown.count, plural(unknown.count), text_string(&unknown.text));
+            unknown.count, plural(unknown.count), listed_names(&unknown));
     return true;
 }
 
@@ -162,18 +149,18 @@ static void randomise(const struct type *type, void *data, uint64_t key) {
 bool fill_tensors(const struct call *call, struct tensors *tensors, bool make_up) {
     for (int i = 0; i < call->in.count; i++)
         if (!read_file(call->arena, tensors, call->in.items[i])) return false;
-    struct names missing = {.text.arena = call->arena};
+    struct name_list missing = {0};
     for (int i = 0; i < tensors->module->ports.count; i++) {
         const struct port *port = &tensors->module->ports.items[i];
         if (port->role != ROLE_INPUT || tensors->given[i]) continue;
         if (make_up)
             randomise(&port->type, tensors->data[i], random_bits(~call->seed, i));
         else if (type_elements(&port->type) > 0)
-            add_name(&missing, port->name);
+            list_name(&missing, legible(call->arena, port->name));
     }
     return missing.count == 0 ||
            fail(call->arena->error,
                 "nothing gives the input%s %s; use --in FILE.safetensors, --in NAME=FILE.npy or "
                 "--random-inputs",
-                plural(missing.count), text_string(&missing.text));
+                plural(missing.count), listed_names(&missing));
 }

@@ -176,8 +176,7 @@ static void put_table(struct text *text, const struct bundle *bundle) {
     text_put(text, "    {NULL, NULL, 0, 0, 0, {0}},\n};\n\n");
 }
 
-/* The prefix keeps a name apart from keywords and macros. A repeated name gets its position there.
- */
+/* The prefix keeps a name apart from keywords and macros, and numbers one that is repeated. */
 static void put_parameter(struct text *text, struct table *taken,
                           const struct port_descriptor *port, int position) {
     struct arena *arena = text->arena;

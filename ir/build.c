@@ -150,16 +150,8 @@ struct coordinate plain_coordinate(int index) {
     return (struct coordinate){.index = {index}, .step = {1}};
 }
 
-/* `front`'s axes, then those of `back` from `start` on. */
-static struct type joined(const struct type *front, const struct type *back, int start) {
-    struct type type = type_as(front, back->dtype);
-    for (int axis = MAX(start, 0); axis < back->rank && type.rank <= MAX_RANK; axis++)
-        type = type_with_axis(&type, type.rank, back->dims[axis]);
-    return type;
-}
-
 ir_value build_gather(struct graph *graph, ir_value table, ir_value indices, int axis) {
-    return add(graph, OP_GATHER, joined(&indices->type, &table->type, axis + 1), 2,
+    return add(graph, OP_GATHER, type_joined(&indices->type, &table->type, axis + 1), 2,
                (ir_value[]){table, indices}, (struct attributes){.axis = axis});
 }
 
@@ -168,7 +160,7 @@ ir_value build_scatter(struct graph *graph, ir_value rows, ir_value indices, int
     struct type front = indices->type;
     front.rank = MAX(MIN(axis, front.rank), 0);
     front = type_with_axis(&front, front.rank, extent);
-    return add(graph, OP_SCATTER, joined(&front, &rows->type, indices->type.rank), 2,
+    return add(graph, OP_SCATTER, type_joined(&front, &rows->type, indices->type.rank), 2,
                (ir_value[]){rows, indices}, (struct attributes){.axis = axis});
 }
 

@@ -123,13 +123,22 @@ ir_value graph_add(struct graph *graph, const struct node *draft) {
     return kept ? node : &poison_node;
 }
 
+int derivative_value_count(ir_value derivative) {
+    return derivative->op == OP_GRAD ? 1 : derivative->attributes.split[0];
+}
+
+int derivative_variable_count(ir_value derivative) {
+    return derivative->op == OP_GRAD ? derivative->operand_count - 1
+                                     : derivative->attributes.split[1];
+}
+
 int tuple_size(ir_value tuple) {
     switch (tuple->op) {
     case OP_SCAN:
     case OP_VMAP:
     case OP_COND: return tuple->attributes.body->results.count;
-    case OP_GRAD: return tuple->operand_count - 1;
-    case OP_VJP: return tuple->attributes.split[1];
+    case OP_GRAD:
+    case OP_VJP: return derivative_variable_count(tuple);
     case OP_JVP:
     case OP_CUSTOM: return tuple->attributes.split[0];
     default: return 0;
@@ -140,8 +149,8 @@ struct type tuple_type(ir_value tuple, int index) {
     const struct attributes *attributes = &tuple->attributes;
     if (index < 0 || index >= tuple_size(tuple)) return poison_node.type;
     switch (tuple->op) {
-    case OP_GRAD: return tuple->operands[1 + index]->type;
-    case OP_VJP: return tuple->operands[attributes->split[0] + index]->type;
+    case OP_GRAD:
+    case OP_VJP: return tuple->operands[derivative_value_count(tuple) + index]->type;
     case OP_JVP:
     case OP_CUSTOM: return tuple->operands[index]->type;
     default: break;

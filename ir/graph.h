@@ -116,6 +116,11 @@ ir_value graph_add(struct graph *graph, const struct node *draft);
 int tuple_size(ir_value tuple);
 struct type tuple_type(ir_value tuple, int index);
 
+/* A grad, a vjp or a jvp has this many values as its first operands, and then this many variables.
+ */
+int derivative_value_count(ir_value derivative);
+int derivative_variable_count(ir_value derivative);
+
 /* The fields of `attributes` that the op has are equal. Bodies are compared by address. */
 bool attributes_equal(ir_value a, ir_value b);
 

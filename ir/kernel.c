@@ -1,9 +1,7 @@
-/* Questions about a kernel, and its text. */
+/* Questions about a kernel: where its instructions run, what it touches and what it costs. */
 #include "ir/kernel.h"
 
 #include "ir/plan.h"
-
-#include <inttypes.h>
 
 axis_set access_dims(const struct kernel *kernel, const struct access *access) {
     axis_set dims = 0;
@@ -78,61 +76,6 @@ buffer_list kernel_arguments(struct arena *arena, const struct kernel *kernel) {
             break;
     }
     return arguments;
-}
-
-static void print_access(struct text *text, const struct kernel *kernel,
-                         const struct instruction *instruction) {
-    const struct access *access = &instruction->access;
-    const char *plus = "";
-    text_put(text, "[");
-    for (int dim = 0; dim < kernel->rank; dim++) {
-        if (!access->strides[dim]) continue;
-        text_put(text, plus);
-        if (access->strides[dim] != 1) text_format(text, "%" PRId64 "*", access->strides[dim]);
-        text_format(text, "i%d", dim);
-        plus = " + ";
-    }
-    if (access->offset || !*plus) text_format(text, "%s%" PRId64, plus, access->offset);
-    text_put(text, "]");
-    if (instruction->limit)
-        text_format(text, " pitch %" PRId64 " limit %" PRId64, instruction->pitch,
-                    instruction->limit);
-}
-
-static void print_instruction(struct text *text, const struct kernel *kernel, int position,
-                              const buffer_list *arguments) {
-    static const char *const words[] = {
-        [CODE_CONSTANT] = "constant", [CODE_INDEX] = "index",          [CODE_LOAD] = "load",
-        [CODE_COMPUTE] = "",          [CODE_REDUCE] = "reduce ",       [CODE_PREFIX] = "prefix",
-        [CODE_STORE] = "store",       [CODE_ACCUMULATE] = "accumulate"};
-    const struct instruction *instruction = &kernel->body.items[position];
-    enum code code = instruction->code;
-    text_put(text, "    ");
-    if (!instruction_writes(instruction))
-        text_format(text, "v%d: %s = ", position, dtype_name(instruction->dtype));
-    text_put(text, words[code]);
-    if (code == CODE_COMPUTE || code == CODE_REDUCE) text_put(text, op_table[instruction->op].name);
-    if (code == CODE_CONSTANT && dtype_is_float(instruction->dtype))
-        text_format(text, " %.17g", instruction->scalar.real);
-    else if (code == CODE_CONSTANT)
-        text_format(text, " %" PRId64, instruction->scalar.integer);
-    if (instruction->buffer)
-        text_format(text, " a%d", argument_position(arguments, instruction->buffer));
-    if (instruction_has_access(instruction)) print_access(text, kernel, instruction);
-    for (int k = 0; k < 3 && instruction->operands[k] != NO_OPERAND; k++)
-        text_format(text, " v%d", instruction->operands[k]);
-    text_put(text, "\n");
-}
-
-void kernel_print(struct text *text, const struct kernel *kernel) {
-    static const char *const forms[] = {"loops", "product", "sequential"};
-    buffer_list arguments = kernel_arguments(text->arena, kernel);
-    text_format(text, "  %s", forms[kernel->form]);
-    for (int dim = 0; dim < kernel->rank; dim++)
-        text_format(text, " %si%d<%" PRId64, axis_in(kernel->reduced, dim) ? "reduce:" : "", dim,
-                    kernel->extents[dim]);
-    text_put(text, "\n");
-    for (int i = 0; i < kernel->body.count; i++) print_instruction(text, kernel, i, &arguments);
 }
 
 int64_t kernel_flops(const struct kernel *kernel, struct error *error) {

@@ -52,8 +52,7 @@ bool fail_at_token(struct lexer *lexer, struct token token, const char *format, 
 /* "expected WHAT, found" the next token. */
 bool fail_expecting(struct lexer *lexer, const char *what);
 
-/* Steps through "[a, b]": `for (int i = 0; take_item(lexer, i); i++)`, reading one item each time.
- */
+/* Steps through "[a, b]": read one item in each trip of `for (i = 0; take_item(lexer, i); i++)`. */
 bool take_item(struct lexer *lexer, int position);
 
 /* A word, or a string without its quotes and escapes. Never NULL. */

@@ -191,12 +191,9 @@ static void parse_concat(struct parser *parser, struct call_draft *call) {
 
 static void parse_gather(struct parser *parser, struct call_draft *call) {
     const struct type *table = parse_operand(parser, call);
-    struct type type = type_as(parse_operand(parser, call), table->dtype);
+    const struct type *indices = parse_operand(parser, call);
     parse_attributes(parser, call);
-    for (int axis = call->node.attributes.axis + 1; axis < table->rank && type.rank <= MAX_RANK;
-         axis++)
-        type = type_with_axis(&type, type.rank, table->dims[axis]);
-    call->node.type = type;
+    call->node.type = type_joined(indices, table, call->node.attributes.axis + 1);
 }
 
 static void parse_result(struct parser *parser, struct call_draft *call) {

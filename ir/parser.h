@@ -51,8 +51,8 @@ ir_value define_parameter(struct parser *parser, struct name name, const struct 
 /* Adds a node to the current graph, or blames the token for what is wrong with it. */
 ir_value add_parsed(struct parser *parser, struct token blamed, const struct node *draft);
 
-/* parse_call.c. `expected` gives a type to bare numbers and lists, and may be NULL. So may `name`.
- */
+/* parse_call.c */
+/* `expected` gives a type to bare numbers and lists, and may be NULL. So may `name`. */
 ir_value parse_expression(struct parser *parser, const struct type *expected, const char *name);
 /* An expression with exactly one result. */
 ir_value parse_value(struct parser *parser, const struct type *expected, const char *name);

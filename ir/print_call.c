@@ -138,12 +138,11 @@ static void print_contraction(struct arguments *arguments) {
 
 static void print_derivative(struct arguments *arguments) {
     ir_value node = arguments->node;
-    bool is_grad = node->op == OP_GRAD;
-    int values = is_grad ? 1 : node->attributes.split[0];
-    int variables_end = is_grad ? node->operand_count : values + node->attributes.split[1];
+    int values = derivative_value_count(node);
+    int variables_end = values + derivative_variable_count(node);
     print_operands(arguments, 0, values);
     print_operand_list(arguments, "wrt=", values, variables_end);
-    if (!is_grad)
+    if (node->op != OP_GRAD)
         print_operand_list(arguments,
                            node->op == OP_VJP ? "cotangents=" : "tangents=", variables_end,
                            node->operand_count);

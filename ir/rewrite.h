@@ -16,8 +16,7 @@ struct graph *rewrite_end(struct graph *target, const struct graph *source, cons
 ir_value *map_operands(struct arena *arena, ir_value node, const ir_value *map);
 
 /* Adds `node` with other operands, as many as it had. Its origin and generation become the graph's
- * current ones.
- */
+ * current ones. */
 ir_value graph_clone(struct graph *graph, ir_value node, const ir_value *operands);
 ir_value graph_copy(struct graph *graph, ir_value node, const ir_value *map);
 

@@ -24,6 +24,13 @@ struct type type_with_axis(const struct type *type, int axis, int64_t extent) {
     return result;
 }
 
+struct type type_joined(const struct type *front, const struct type *back, int start) {
+    struct type type = type_as(front, back->dtype);
+    for (int axis = MAX(start, 0); axis < back->rank && type.rank <= MAX_RANK; axis++)
+        type = type_with_axis(&type, type.rank, back->dims[axis]);
+    return type;
+}
+
 struct type type_as(const struct type *type, enum dtype dtype) {
     struct type result = *type;
     result.dtype = dtype;
@@ -167,16 +174,12 @@ static const char *check_contract(ir_value node) {
 static const char *check_lookup(const struct type *table, const struct type *indices,
                                 const struct type *rows, int axis) {
     REQUIRE(dtype_is_signed(indices->dtype), "the indices are not i32 or i64");
-    REQUIRE(indices->rank >= 0 && has_axis(table, axis) && axis <= indices->rank,
-            "the axis is out of range");
+    REQUIRE(has_axis(table, axis) && axis <= indices->rank, "the axis is out of range");
     struct type table_batch = type_without_axes(table, ~all_axes(axis));
     struct type index_batch = type_without_axes(indices, ~all_axes(axis));
     REQUIRE(shape_equal(&table_batch, &index_batch), "the leading axes differ");
-    struct type row = type_without_axes(table, all_axes(axis + 1));
-    struct type front = type_without_axes(rows, ~all_axes(indices->rank));
-    struct type back = type_without_axes(rows, all_axes(indices->rank));
-    REQUIRE(shape_equal(&front, indices) && type_equal(&back, &row),
-            "the rows have the wrong type");
+    struct type gathered = type_joined(indices, table, axis + 1);
+    REQUIRE(type_equal(rows, &gathered), "the rows have the wrong type");
     REQUIRE(table->dims[axis] > 0 || type_elements(indices) == 0, "the table has no rows");
     return NULL;
 }
@@ -251,6 +254,7 @@ static const char *check_cond(ir_value node) {
 
 static const char *check_custom(ir_value node) {
     const struct graph *rule = node->attributes.body;
+    REQUIRE(rule, "it has no rule");
     const ir_value *parameters = rule->parameters.items;
     int values = node->attributes.split[0], inputs = node->attributes.split[1];
     int captures = node->operand_count - values - inputs;
@@ -268,7 +272,6 @@ static const char *check_tuple(ir_value node) {
     int count = node->operand_count;
     int first = node->attributes.split[0], second = node->attributes.split[1];
     REQUIRE(first >= 0 && second >= 0 && first <= count - second, "there are too few operands");
-    REQUIRE(node->attributes.body || !(op_table[node->op].attributes & HAS_BODY), "it has no body");
     switch (node->op) {
     case OP_COND: return check_cond(node);
     case OP_CUSTOM: return check_custom(node);

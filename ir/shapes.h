@@ -10,6 +10,8 @@ bool check_node(const struct node *node, const struct origin *origin, struct err
 struct type type_without_axes(const struct type *type, axis_set axes);
 /* Past MAX_RANK the result is invalid, and any node that is given it is refused. */
 struct type type_with_axis(const struct type *type, int axis, int64_t extent);
+/* `front`'s axes and then those of `back` from `start` on, with `back`'s element type. */
+struct type type_joined(const struct type *front, const struct type *back, int start);
 struct type type_as(const struct type *type, enum dtype dtype);
 
 #endif

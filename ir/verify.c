@@ -16,9 +16,8 @@ static bool reject(struct error *error, ir_value node, const char *complaint) {
 
 static bool verify_variables(ir_value node, struct error *error) {
     if (node->op != OP_GRAD && node->op != OP_VJP && node->op != OP_JVP) return true;
-    int first = node->op == OP_GRAD ? 1 : node->attributes.split[0];
-    int count = node->op == OP_GRAD ? node->operand_count - 1 : node->attributes.split[1];
-    for (int i = first; i < first + count; i++)
+    int first = derivative_value_count(node);
+    for (int i = first; i < first + derivative_variable_count(node); i++)
         if (node->operands[i]->op != OP_PARAMETER && node->operands[i]->op != OP_VAR)
             return reject(error, node, "it differentiates by a value that is not a variable");
     return true;

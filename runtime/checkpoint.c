@@ -3,7 +3,7 @@
  * converted everything. */
 #include "runtime/checkpoint.h"
 
-#include "base/text.h"
+#include "base/name_list.h"
 #include "runtime/convert.h"
 #include "runtime/file.h"
 #include "runtime/store.h"
@@ -13,10 +13,7 @@
 #define VERSION_KEY "taut.checkpoint"
 #define CHECKPOINT_VERSION "1"
 
-enum {
-    KNOWN_FLAGS = TAUT_LOAD_CONVERT | TAUT_LOAD_ALLOW_MISSING | TAUT_LOAD_ALLOW_EXTRA,
-    NAMES_LISTED = 8,
-};
+enum { KNOWN_FLAGS = TAUT_LOAD_CONVERT | TAUT_LOAD_ALLOW_MISSING | TAUT_LOAD_ALLOW_EXTRA };
 
 /* The name that a tensor of the store has in the file, or NULL if it takes no part. */
 static const char *name_in_file(const struct taut_tensor *tensor, const char *prefix) {
@@ -54,20 +51,9 @@ taut_status taut_store_save(taut_store *store, const char *path, const char *pre
     return call_status(store);
 }
 
-struct name_list {
-    struct text text;
-    int count;
-};
-
-static void list_name(struct name_list *names, const char *name) {
-    if (names->count < NAMES_LISTED)
-        text_format(&names->text, "%s\"%s\"", names->count ? ", " : "", name);
-    if (names->count++ == NAMES_LISTED) text_put(&names->text, " and more");
-}
-
 static bool check_names(struct arena *arena, const taut_store *store, const taut_file *file,
                         const char *prefix, uint32_t flags) {
-    struct name_list missing = {.text.arena = arena}, extra = {.text.arena = arena};
+    struct name_list missing = {0}, extra = {0};
     struct table wanted = {0};
     for (int i = 0; i < store->state.list.count; i++) {
         const char *name = name_in_file(store->state.list.items[i], prefix);
@@ -81,14 +67,14 @@ static bool check_names(struct arena *arena, const taut_store *store, const taut
             list_name(&extra, file->tensors.list.items[i]->name);
     if (missing.count && !wanted.count)
         return fail(arena->error, "no name matches: the store wants %s, and the file has %s",
-                    text_string(&missing.text), extra.count ? text_string(&extra.text) : "none");
+                    listed_names(&missing), listed_names(&extra));
     if (missing.count && !(flags & TAUT_LOAD_ALLOW_MISSING))
         return fail(arena->error, "the file lacks %s (TAUT_LOAD_ALLOW_MISSING allows that)",
-                    text_string(&missing.text));
+                    listed_names(&missing));
     if (extra.count && !(flags & TAUT_LOAD_ALLOW_EXTRA))
         return fail(arena->error, "the store lacks %s (TAUT_LOAD_ALLOW_EXTRA allows that)",
-                    text_string(&extra.text));
-    return !arena_failed(arena);
+                    listed_names(&extra));
+    return true;
 }
 
 /* Gives the stored tensor the state's own type. */

@@ -62,14 +62,3 @@ taut_status error_status(const struct error *error) {
     if (!error->failed) return TAUT_OK;
     return error->out_of_memory ? TAUT_OUT_OF_MEMORY : TAUT_FAILED;
 }
-
-bool copy_error(struct error *to, const struct error *from) {
-    if (!to->failed) *to = *from;
-    return false;
-}
-
-void prefix_error(struct error *error, const char *place) {
-    struct error cause = *error;
-    error->failed = false;
-    fail(error, "%s: %s", place, cause.message);
-}

@@ -32,9 +32,5 @@ const char *call_error(const void *handle);
 taut_status keep_failure(void *handle);
 
 taut_status error_status(const struct error *error);
-/* Fails `to` as `from` failed. */
-bool copy_error(struct error *to, const struct error *from);
-/* Starts the message of a failure with "PLACE: ". */
-void prefix_error(struct error *error, const char *place);
 
 #endif

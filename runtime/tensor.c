@@ -1,5 +1,7 @@
 #include "runtime/tensor.h"
 
+#include "base/name_list.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -8,8 +10,6 @@ _Static_assert(TAUT_F32 == (int)DTYPE_F32 && TAUT_F64 == (int)DTYPE_F64 &&
                    TAUT_BOOL == (int)DTYPE_BOOL && TAUT_U8 == (int)DTYPE_U8 &&
                    TAUT_U64 == (int)DTYPE_U64,
                "public and internal types have the same numbers");
-
-enum { NAMES_IN_AN_ERROR = 12 };
 
 const struct element_type element_types[FILE_DTYPE_COUNT] = {
     [TAUT_F32] = {"f32", "F32", KIND_FLOAT, 4},    [TAUT_F64] = {"f64", "F64", KIND_FLOAT, 8},
@@ -71,13 +71,10 @@ struct taut_tensor *tensor_named(const struct tensor_set *set, const char *name)
 bool fail_no_tensor(struct error *error, const char *owner, const char *kind,
                     const struct tensor_set *set, const char *name) {
     if (!name) return fail(error, "the name of the %s is NULL", kind);
-    char known[ERROR_CAPACITY / 2] = "none";
-    size_t used = 0;
-    for (int i = 0; i < MIN(set->list.count, NAMES_IN_AN_ERROR) && used < sizeof known; i++)
-        used += snprintf(known + used, sizeof known - used, "%s\"%s\"", i ? ", " : "",
-                         set->list.items[i]->name);
-    return fail(error, "%s has no %s named \"%s\"; it has %s%s", owner, kind, name, known,
-                set->list.count > NAMES_IN_AN_ERROR ? " and more" : "");
+    struct name_list known = {0};
+    for (int i = 0; i < set->list.count; i++) list_name(&known, set->list.items[i]->name);
+    return fail(error, "%s has no %s named \"%s\"; it has %s", owner, kind, name,
+                listed_names(&known));
 }
 
 bool check_tensor_buffer(struct error *error, const struct taut_tensor *tensor, const void *data,

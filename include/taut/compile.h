@@ -7,14 +7,15 @@
 
 /* NULL if memory ran out. Wherever options are taken, NULL stands for the defaults. */
 TAUT_API taut_options *taut_options_new(void);
+/* Freeing NULL does nothing. */
 TAUT_API void taut_options_free(taut_options *options);
 
-/* Sets one option. A refusal is sticky: compiling with these options then fails with the same
- * message.
+/* Sets one option, and copies its value. A refusal is sticky: compiling with these options then
+ * fails with the same message. An option for the other device is ignored.
  *
  *   device        cpu (the default) or cuda
  *   threads       how many threads share a step on the CPU; 0, the default, is one for each core
- *   budget        the most scratch allowed, such as 1000000, 80MB or 64MiB; by default none
+ *   budget        the most scratch allowed, such as 1000000, 80MB or 64MiB; or none, the default
  *   target        a triple for x86-64 or aarch64; by default this machine's
  *   cpu           LLVM's name for the CPU, such as x86-64-v3; by default this machine's
  *   arch          the GPU, such as sm_90, or a list, such as sm_80,sm_90; by default this machine's
@@ -23,6 +24,8 @@ TAUT_API void taut_options_free(taut_options *options);
  *   no-reuse      true gives each temporary bytes of its own, to tell planning faults from others
  *   keep-rounding true meets a budget only in ways that change no bit of a result
  *   verify        true checks the IR after every pass
+ *
+ * The last five are false by default, and take 1 and 0 as well.
  */
 TAUT_API taut_status taut_options_set(taut_options *options, const char *name, const char *value);
 /* The same, with the value written in decimal. */
@@ -35,16 +38,19 @@ TAUT_API taut_program *taut_compile(taut_graph *graph, const taut_options *optio
 
 /* Writes PATH.o and PATH.h for programs that share one state and one arena. Every name in them
  * starts with the last part of `path`, and `names[i]` names the function for `graphs[i]`.
- * A failure is reported through `graphs[0]`. */
+ * Both files are written before either replaces an old one. A failure is reported through
+ * `graphs[0]`. */
 TAUT_API taut_status taut_compile_object(taut_graph *const *graphs, const char *const *names,
                                          int32_t count, const taut_options *options,
                                          const char *path);
 
-/* Writes the program as IR text, for the `taut` command or taut_graph_load. */
+/* Writes the program as IR text, for the `taut` command or taut_graph_load. The file is replaced
+ * whole or not at all. */
 TAUT_API taut_status taut_graph_save(taut_graph *graph, const char *path);
 
-/* A finished graph from IR text, in a file or in memory. It can be compiled and saved, but not
- * traced further. NULL only if memory ran out: any other failure is kept in the graph. */
+/* A finished graph from IR text, in a file or in memory, where it needs no terminator and is not
+ * kept. It can be compiled and saved, but not traced further. NULL only if memory ran out: any
+ * other failure is kept in the graph. */
 TAUT_API taut_graph *taut_graph_load(const char *path);
 TAUT_API taut_graph *taut_graph_parse(const char *text, size_t length);
 

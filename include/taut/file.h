@@ -11,11 +11,12 @@ TAUT_API taut_file *taut_file_new(void);
  * row-major and in this machine's byte order. NULL only if memory ran out: after any other failure
  * the file is empty, and every call on it fails with that cause. */
 TAUT_API taut_file *taut_file_read(const char *path);
+/* Frees its tensors and its metadata too. Freeing NULL does nothing. */
 TAUT_API void taut_file_free(taut_file *file);
 /* Why the latest call on the file failed, or NULL if it did not. */
 TAUT_API const char *taut_file_error(const taut_file *file);
 
-/* NULL past the end, or if there is no such name. */
+/* By position from 0, or by name. NULL past the end, or if there is no such name. */
 TAUT_API const taut_tensor *taut_file_tensor(const taut_file *file, int32_t index);
 TAUT_API const taut_tensor *taut_file_find(const taut_file *file, const char *name);
 /* The metadata is pairs of strings, which the file owns. NULL past the end, or for no such key. */
@@ -23,13 +24,15 @@ TAUT_API const char *taut_file_metadata_key(const taut_file *file, int32_t index
 TAUT_API const char *taut_file_metadata(const taut_file *file, const char *key);
 
 /* Copies a tensor out as `dtype`; `bytes` must be its size in that type. Floats are rounded to
- * other floats. A value that overflows is refused, and so is a change between float and integer. */
+ * other floats. A value that overflows is refused, and so is a change between float and integer,
+ * or to a type that only files have. After a refusal, `data` may be partly written. */
 TAUT_API taut_status taut_file_copy(taut_file *file, const char *name, taut_dtype dtype, void *data,
                                     size_t bytes);
 
 /* A failure of the next three is sticky, so that checking taut_file_write is enough. */
 
-/* `data` is not copied: it must last until the file is written. */
+/* Adds a row-major tensor under a name that the file does not have yet. The name and the dims are
+ * copied, but `data` is not: it must last as long as the file uses it. */
 TAUT_API taut_status taut_file_add(taut_file *file, const char *name, taut_dtype dtype,
                                    const int64_t *dims, int32_t rank, const void *data);
 /* Adds a copy of a store's tensor, from any device, under `name`. */

@@ -9,11 +9,13 @@
 typedef struct taut_object taut_object;
 
 /* A store for the object's programs, over NAME_STATE_BYTES of the host's memory, which is left as
- * it is. With NULL for `memory` the store has its own, filled with zeros. */
+ * it is. With NULL for `memory` the store has its own, filled with zeros. NAME_init then gives the
+ * state its first value, or taut_store_load a saved one. It fails as taut_store_new does. */
 TAUT_API taut_store *taut_store_open(const taut_object *object, void *memory, size_t bytes);
 
 /* What an object's typed functions call: binds the inputs and then the outputs of its program
- * number `index` to `arguments`, in host memory, and runs it. */
+ * number `index` to `arguments`, in host memory, and runs it. The executor's store must have been
+ * opened from this object. */
 TAUT_API taut_status taut_object_run(taut_executor *executor, const taut_object *object,
                                      int32_t index, void *const *arguments);
 

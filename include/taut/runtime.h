@@ -2,7 +2,8 @@
  *
  * A function that makes a store or an executor returns NULL only if memory ran out. After any other
  * failure it returns a handle on which every call fails with that cause, and so does an executor
- * made from such a store: checking taut_run is enough. Other failures leave a handle usable.
+ * made from such a store: checking taut_run is enough. Other failures leave a handle usable. Any
+ * handle may be NULL, which makes a call fail, or return NULL or -1.
  *
  * Handles may be freed in any order, and freeing NULL does nothing. Threads may share a program,
  * but a store and its executors take one call at a time. */
@@ -19,8 +20,10 @@
 
 TAUT_API const char *taut_tensor_name(const taut_tensor *tensor);
 TAUT_API taut_dtype taut_tensor_dtype(const taut_tensor *tensor);
+/* 0 for a scalar. */
 TAUT_API int32_t taut_tensor_rank(const taut_tensor *tensor);
 TAUT_API const int64_t *taut_tensor_dims(const taut_tensor *tensor);
+/* Of all its elements, which have no gaps between them; 0 for NULL. */
 TAUT_API size_t taut_tensor_bytes(const taut_tensor *tensor);
 /* The elements: in host memory for a file, on its device for a store, and NULL for a program. */
 TAUT_API const void *taut_tensor_data(const taut_tensor *tensor);
@@ -30,14 +33,16 @@ TAUT_API const void *taut_tensor_data(const taut_tensor *tensor);
 /* A store that has the program keeps its code until the store is freed too. */
 TAUT_API void taut_program_free(taut_program *program);
 
-/* Each counts from 0, and returns NULL past the end. */
+/* Each counts from 0, and returns NULL past the end. The order is that of the IR text, which for a
+ * traced program is by name. */
 TAUT_API const taut_tensor *taut_program_input(const taut_program *program, int32_t index);
 TAUT_API const taut_tensor *taut_program_output(const taut_program *program, int32_t index);
 
 /* One of "state_bytes", "input_bytes", "output_bytes", "scratch_bytes" (the whole arena),
  * "live_peak_bytes" (below which no arena could go), "kernels" and "threads"; else -1. */
 TAUT_API int64_t taut_program_figure(const taut_program *program, const char *name);
-/* The plan in a few lines, for people to read. The text lasts as long as the program. */
+/* The plan in a few lines, for people to read: later versions may word it differently. The text
+ * lasts as long as the program, and is "" for NULL. */
 TAUT_API const char *taut_program_report(const taut_program *program);
 
 /* Stores. Programs share the state tensors that have the same name, and must agree on their types
@@ -45,17 +50,18 @@ TAUT_API const char *taut_program_report(const taut_program *program);
 
 /* Allocates the state, and gives it its first values from `seed`. */
 TAUT_API taut_store *taut_store_new(taut_program *const *programs, int32_t count, uint64_t seed);
-/* The same in the host's own memory, on the programs' device, which must outlive the store and its
- * executors. */
+/* The same in the host's own memory, on the programs' device. It must be aligned to TAUT_ALIGNMENT,
+ * and outlive the store and its executors. */
 TAUT_API taut_store *taut_store_new_in(taut_program *const *programs, int32_t count, uint64_t seed,
                                        void *memory, size_t bytes);
 /* The bytes that taut_store_new_in needs, or -1 if these programs cannot share a store. */
 TAUT_API int64_t taut_store_size(taut_program *const *programs, int32_t count);
+/* An executor keeps its store until it is freed too. */
 TAUT_API void taut_store_free(taut_store *store);
 /* Why the latest call on the store failed, or NULL if it did not. */
 TAUT_API const char *taut_store_error(const taut_store *store);
 
-/* NULL past the end, or if there is no such name. */
+/* The state, by position from 0 or by name. NULL past the end, or if there is no such name. */
 TAUT_API const taut_tensor *taut_store_tensor(const taut_store *store, int32_t index);
 TAUT_API const taut_tensor *taut_store_find(const taut_store *store, const char *name);
 
@@ -85,7 +91,8 @@ enum {
     TAUT_LOAD_ALLOW_MISSING = 2, /* state that the file lacks keeps its value */
     TAUT_LOAD_ALLOW_EXTRA = 4    /* tensors that the store lacks are ignored */
 };
-/* Names, shapes and types are all checked before anything changes. */
+/* `flags` is 0 or a union of those. Names, shapes and types are all checked before anything
+ * changes. */
 TAUT_API taut_status taut_store_load(taut_store *store, const char *path, const char *prefix,
                                      uint32_t flags);
 
@@ -95,15 +102,17 @@ TAUT_API taut_status taut_store_load(taut_store *store, const char *path, const 
 /* With an arena of its own, and nothing bound. */
 TAUT_API taut_executor *taut_executor_new(taut_store *store);
 /* The same with the host's own arena, on the store's device: as many bytes as the largest
- * "scratch_bytes". Its contents matter only during a step. */
+ * "scratch_bytes", aligned to TAUT_ALIGNMENT. Its contents matter only during a step. */
 TAUT_API taut_executor *taut_executor_new_in(taut_store *store, void *arena, size_t bytes);
+/* Ends its threads. The host's own memory, bound or given as an arena, is left alone. */
 TAUT_API void taut_executor_free(taut_executor *executor);
 /* Why the latest call on the executor failed, or NULL if it did not. */
 TAUT_API const char *taut_executor_error(const taut_executor *executor);
 
 /* Says where in host memory a program's input or output lies, until it is bound again. The CPU uses
  * the memory in place. `bytes` must be the tensor's size, and `data` aligned to its elements.
- * A refused binding leaves the tensor unbound. Binding is cheap enough for every step. */
+ * A bool must be 0 or 1. A refused binding leaves the tensor unbound. Binding is cheap enough for
+ * every step. */
 TAUT_API taut_status taut_bind_input(taut_executor *executor, const taut_program *program,
                                      const char *name, const void *data, size_t bytes);
 TAUT_API taut_status taut_bind_output(taut_executor *executor, const taut_program *program,

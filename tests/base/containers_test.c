@@ -1,4 +1,5 @@
 /* Arenas, lists, tables, text, errors and types, at their edges. */
+#include "base/name_list.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "base/type.h"
@@ -65,7 +66,23 @@ START_TEST(scalars_saturate_and_sizes_are_bounded) {
 }
 END_TEST
 
+START_TEST(a_list_of_names_is_cut_short) {
+    struct name_list names = {0}, long_names = {0};
+    ck_assert_str_eq(listed_names(&names), "none");
+    list_name(&names, "a");
+    list_name(&names, "b");
+    ck_assert_str_eq(listed_names(&names), "\"a\", \"b\"");
+    for (int i = 0; i < 20; i++) {
+        list_name(&names, "c");
+        list_name(&long_names, arena_format(test_arena, "%500d", i));
+    }
+    ck_assert_int_eq(names.count, 22);
+    ck_assert_str_eq(strrchr(listed_names(&names), '"'), "\" and more");
+    ck_assert_uint_eq(strlen(listed_names(&long_names)), sizeof long_names.text - 1);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_list_of_names_is_cut_short);
     tcase_add_test(tests, an_arena_gives_aligned_zeros_that_do_not_overlap);
     tcase_add_test(tests, a_size_that_overflows_is_out_of_memory);
     tcase_add_test(tests, lists_tables_and_texts_grow);
