@@ -125,7 +125,8 @@ static json_t *cuda_json(const struct plan_view *view) {
         entry = with_number(entry, "flops", row->flops);
         if (row->registers) entry = with_number(entry, "registers", row->registers);
         if (row->registers) entry = with_number(entry, "spill_bytes", row->spill_bytes);
-        rows = appended(rows, with(entry, "source", source_json(view->plan->arena, row->origin)));
+        rows = appended(rows,
+                        with(entry, "source", source_json(view->plan->arena, row->kernel->origin)));
     }
     json_t *cuda =
         with(json_object(), "arch", json_sprintf("sm_%d", view->call->settings.target.arch));

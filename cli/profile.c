@@ -1,12 +1,14 @@
-/* `taut profile`: the step as it is really compiled, with a clock read after each kernel. Times are
- * medians over the steps, so that a busy machine disturbs them little. */
+/* `taut profile`: the step as it is really compiled, with a clock read after each kernel, or on
+ * CUDA after each launch. Times are medians over the steps, so that a busy machine disturbs them
+ * little. */
 #include "cli/runner.h"
 #include "cli/show.h"
 #include "codegen/cuda/generate.h"
 #include "passes/memory/lifetime.h"
+#include "runtime/cuda_runner.h"
+#include "runtime/executor.h"
 #include "runtime/stopwatch.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -16,8 +18,16 @@ enum { FEWEST_STEPS = 3, MOST_STEPS = 200 };
 
 typedef LIST(double) sample_list;
 
+/* What is timed: a kernel, or on CUDA a launch. */
+struct subject {
+    const char *description; /* NULL for the wait at the end of loops that threads share */
+    double flops, bytes;     /* of one call */
+    int64_t most_calls;      /* in a step */
+    int threads;             /* that share the calls, of which only the first is timed */
+};
+
 struct row {
-    const struct moment *moment; /* NULL for the wait at the end of loops that threads share */
+    struct subject subject;
     int number;
     double seconds; /* in the current step */
     int64_t laps;
@@ -27,9 +37,9 @@ struct row {
 };
 
 struct profile {
-    struct row *rows;
-    int kernels; /* there is one row more, for the wait */
+    LIST(struct row) rows; /* on the CPU, the last is the wait's */
     double last;
+    double *launch_seconds; /* one for each row, once a GPU is timing them */
     sample_list steps;
 };
 
@@ -41,37 +51,87 @@ static double now(void) {
 
 static void lap(void *context, int32_t kernel) {
     struct profile *profile = context;
-    struct row *row = &profile->rows[kernel == LAP_WAIT ? profile->kernels : kernel];
+    struct row *row = &profile->rows.items[kernel == LAP_WAIT ? profile->rows.count - 1 : kernel];
     double time = now();
     row->seconds += time - profile->last;
     row->laps++;
     profile->last = time;
 }
 
-static bool make_rows(struct arena *arena, const struct plan *plan, struct profile *profile) {
+static void add_row(struct arena *arena, struct profile *profile, struct subject subject) {
+    struct row row = {.subject = subject, .number = profile->rows.count};
+    (void)LIST_PUSH(arena, &profile->rows, row);
+}
+
+static bool list_kernels(struct arena *arena, const struct plan *plan, struct profile *profile) {
     const struct lifetimes *lifetimes = find_lifetimes(plan);
-    profile->rows = lifetimes ? ARENA_ARRAY(arena, struct row, lifetimes->moments.count + 1) : NULL;
-    for (int i = 0; profile->rows && i < lifetimes->moments.count; i++) {
+    for (int i = 0; lifetimes && i < lifetimes->moments.count; i++) {
         const struct moment *moment = &lifetimes->moments.items[i];
         if (moment->step->kind != STEP_KERNEL) continue;
-        profile->rows[profile->kernels] =
-            (struct row){.moment = moment, .number = profile->kernels};
-        profile->kernels++;
+        const struct kernel *kernel = moment->step->kernel;
+        add_row(arena, profile,
+                (struct subject){.description =
+                                     arena_format(arena, "%s  %s", show_kernel(arena, kernel),
+                                                  show_origin(arena, kernel->origin)),
+                                 .flops = (double)kernel_flops(kernel, arena->error),
+                                 .bytes = (double)kernel_traffic(kernel),
+                                 .most_calls = moment->runs,
+                                 .threads = moment->team ? moment->team->workers : 1});
     }
-    return profile->rows != NULL;
+    add_row(arena, profile, (struct subject){0});
+    return lifetimes && !arena_failed(arena);
+}
+
+static const char *show_launch(struct arena *arena, const struct launch_report *launch) {
+    struct text text = {.arena = arena};
+    text_format(&text, "%s, %s", launch->name, show_kernel(arena, launch->kernel));
+    if (launch->kernels > 1)
+        text_format(&text, ", with %d other kernel%s", launch->kernels - 1,
+                    plural(launch->kernels - 1));
+    text_format(&text, "  %s", show_origin(arena, launch->kernel->origin));
+    return text_string(&text);
+}
+
+static bool list_launches(struct arena *arena, const struct plan *plan, struct profile *profile) {
+    struct cuda_report report;
+    if (!cuda_count_launches(plan, &report)) return false;
+    for (int i = 0; i < report.rows.count; i++) {
+        const struct launch_report *launch = &report.rows.items[i];
+        add_row(arena, profile,
+                (struct subject){.description = show_launch(arena, launch),
+                                 .flops = (double)launch->flops,
+                                 .bytes = (double)launch->bytes_moved,
+                                 .most_calls = launch->repeats,
+                                 .threads = 1});
+    }
+    return !arena_failed(arena);
+}
+
+static bool read_launches(struct runner *runner, struct profile *profile) {
+    if (!cuda_add_times(runner->executor->runner, 0, profile->launch_seconds,
+                        runner->call->arena->error))
+        return false;
+    for (int i = 0; i < profile->rows.count; i++) {
+        struct row *row = &profile->rows.items[i];
+        row->seconds = profile->launch_seconds[i];
+        row->laps = row->subject.most_calls;
+        profile->launch_seconds[i] = 0;
+    }
+    return true;
 }
 
 static bool time_step(struct runner *runner, struct profile *profile) {
     struct arena *arena = runner->call->arena;
-    for (int i = 0; i <= profile->kernels; i++) {
-        profile->rows[i].seconds = 0;
-        profile->rows[i].laps = 0;
+    for (int i = 0; i < profile->rows.count; i++) {
+        profile->rows.items[i].seconds = 0;
+        profile->rows.items[i].laps = 0;
     }
     double start = profile->last = now();
     if (!runner_step(runner)) return false;
     double seconds = now() - start;
-    for (int i = 0; i <= profile->kernels; i++) {
-        struct row *row = &profile->rows[i];
+    if (profile->launch_seconds && !read_launches(runner, profile)) return false;
+    for (int i = 0; i < profile->rows.count; i++) {
+        struct row *row = &profile->rows.items[i];
         row->all_laps += row->laps;
         if (row->laps) (void)LIST_PUSH(arena, &row->samples, row->seconds / (double)row->laps);
     }
@@ -81,6 +141,14 @@ static bool time_step(struct runner *runner, struct profile *profile) {
 static bool has_enough(const struct call *call, int steps, double seconds) {
     if (call->steps) return (uint64_t)steps >= call->steps;
     return steps >= MOST_STEPS || (steps >= FEWEST_STEPS && seconds >= 1);
+}
+
+/* The first step finds the caches cold and the pages unmapped, and is left out. */
+static bool time_steps(struct runner *runner, struct profile *profile) {
+    if (!runner_step(runner)) return false;
+    for (double start = now(); !has_enough(runner->call, profile->steps.count, now() - start);)
+        if (!time_step(runner, profile)) return false;
+    return true;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -99,77 +167,71 @@ static int slowest_first(const void *a, const void *b) {
     return order ? order : first->number - second->number;
 }
 
-/* In one step and on all threads, though only the first of those that share a loop is timed. */
+/* In one step and on all threads. */
 static double calls_of(const struct row *row, int steps) {
-    const struct moment *moment = row->moment;
-    double calls = (double)row->all_laps / steps * (moment->team ? moment->team->workers : 1);
-    return MIN(calls, (double)moment->runs);
+    double calls = (double)row->all_laps / steps * row->subject.threads;
+    return MIN(calls, (double)row->subject.most_calls);
 }
 
-static void print_kernels(struct arena *arena, struct profile *profile) {
-    int steps = profile->steps.count;
+static void print_rows(struct profile *profile, const char *noun, const char *nouns) {
+    struct row *rows = profile->rows.items;
+    int steps = profile->steps.count, count = profile->rows.count;
     double total = 0, flops = 0, bytes = 0;
-    for (int i = 0; i <= profile->kernels; i++) {
-        struct row *row = &profile->rows[i];
-        total += row->step_seconds = median(&row->samples) * (double)row->all_laps / steps;
-    }
-    qsort(profile->rows, profile->kernels + 1, sizeof(struct row), slowest_first);
-    printf("%10s %6s %8s %8s %7s %6s  %s\n", "us/step", "share", "GFLOP/s", "GB/s", "calls",
-           "kernel", "shape and source line");
-    for (int i = 0; i <= profile->kernels && profile->rows[i].step_seconds > 0; i++) {
-        const struct row *row = &profile->rows[i];
+    for (int i = 0; i < count; i++)
+        total += rows[i].step_seconds = median(&rows[i].samples) * (double)rows[i].all_laps / steps;
+    if (count) qsort(rows, count, sizeof *rows, slowest_first);
+    printf("%10s %6s %8s %8s %7s %6s  %s\n", "us/step", "share", "GFLOP/s", "GB/s", "calls", noun,
+           "shape and source line");
+    for (int i = 0; i < count && rows[i].step_seconds > 0; i++) {
+        const struct row *row = &rows[i];
         printf("%10.2f %5.1f%%", 1e6 * row->step_seconds, 100 * row->step_seconds / total);
-        if (!row->moment) {
+        if (!row->subject.description) {
             printf(" %32s  waiting for other threads at the end of loops\n", "");
             continue;
         }
-        const struct kernel *kernel = row->moment->step->kernel;
         double calls = calls_of(row, steps), giga = 1e9 * row->step_seconds;
-        double own_flops = calls * (double)kernel_flops(kernel, arena->error);
-        double own_bytes = calls * (double)kernel_traffic(kernel);
-        printf(" %8.2f %8.2f %7.6g %6d  %s  %s\n", own_flops / giga, own_bytes / giga, calls,
-               row->number, show_kernel(arena, kernel), show_origin(arena, kernel->origin));
+        double own_flops = calls * row->subject.flops, own_bytes = calls * row->subject.bytes;
+        printf(" %8.2f %8.2f %7.6g %6d  %s\n", own_flops / giga, own_bytes / giga, calls,
+               row->number, row->subject.description);
         flops += own_flops;
         bytes += own_bytes;
     }
     if (total > 0)
-        printf("%10.2f %5.1f%% %8.2f %8.2f %14s  all kernels\n", 1e6 * total, 100.0,
-               flops / total / 1e9, bytes / total / 1e9, "");
+        printf("%10.2f %5.1f%% %8.2f %8.2f %14s  all %s\n", 1e6 * total, 100.0, flops / total / 1e9,
+               bytes / total / 1e9, "", nouns);
 }
 
-/* A step is one CUDA graph, whose launches the host cannot see. */
-static bool print_launches(const struct runner *runner, double seconds) {
-    struct cuda_report report;
-    if (!cuda_report(runner->plan, &runner->call->settings.target, &report)) return false;
-    double flops = 0;
-    for (int i = 0; i < report.rows.count; i++)
-        flops += (double)report.rows.items[i].flops * (double)report.rows.items[i].repeats;
-    printf("That is %.2f GFLOP/s and %.2f GB/s. Launches are not timed one by one.\n",
-           flops / seconds / 1e9, (double)report.bytes_moved / seconds / 1e9);
-    struct text text = {.arena = runner->call->arena};
-    cuda_report_print(&text, &report);
-    return print_text(&text);
+static bool profile_kernels(struct runner *runner) {
+    struct profile *profile = runner->call->settings.stopwatch->context;
+    if (!list_kernels(runner->call->arena, runner->plan, profile) || !time_steps(runner, profile))
+        return false;
+    printf("A step takes %.3f ms, the median of %d.\n", 1e3 * median(&profile->steps),
+           profile->steps.count);
+    print_rows(profile, "kernel", "kernels");
+    return true;
 }
 
-static bool measure(struct runner *runner) {
-    const struct call *call = runner->call;
-    struct profile *profile = call->settings.stopwatch->context;
-    /* The first step finds the caches cold and the pages unmapped. */
-    if (!make_rows(call->arena, runner->plan, profile) || !runner_step(runner)) return false;
-    for (double start = now(); !has_enough(call, profile->steps.count, now() - start);)
-        if (!time_step(runner, profile)) return false;
-
-    double seconds = median(&profile->steps);
-    printf("A step takes %.3f ms, the median of %d.\n", 1e3 * seconds, profile->steps.count);
-    if (call->settings.target.device == DEVICE_CUDA) return print_launches(runner, seconds);
-    print_kernels(call->arena, profile);
+/* An event can cost as much as a small launch, so the step is first timed without them. */
+static bool profile_launches(struct runner *runner) {
+    struct arena *arena = runner->call->arena;
+    struct profile plain = {0}, timed = {0};
+    if (!time_steps(runner, &plain) || !list_launches(arena, runner->plan, &timed)) return false;
+    timed.launch_seconds = ARENA_ARRAY(arena, double, timed.rows.count);
+    if (!timed.launch_seconds || !cuda_start_timing(runner->executor->runner, 0, arena->error) ||
+        !time_steps(runner, &timed))
+        return false;
+    printf("A step takes %.3f ms, the median of %d, and %.3f ms with each launch timed.\n",
+           1e3 * median(&plain.steps), plain.steps.count, 1e3 * median(&timed.steps));
+    print_rows(&timed, "launch", "launches");
     return true;
 }
 
 bool profile_command(const struct call *call) {
+    if (call->settings.target.device == DEVICE_CUDA)
+        return with_runner(call, true, profile_launches);
     struct profile profile = {0};
     struct stopwatch stopwatch = {lap, &profile};
     struct call timed = *call;
     timed.settings.stopwatch = &stopwatch;
-    return with_runner(&timed, true, measure);
+    return with_runner(&timed, true, profile_kernels);
 }

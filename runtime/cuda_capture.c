@@ -10,6 +10,7 @@ struct recorder {
     const struct cuda_image *image;
     const struct cuda_places *places;
     cuda_module module;
+    struct cuda_timer *timer; /* or NULL */
     struct error *error;
     int64_t indices[CUDA_MAX_LOOPS];
     cuda_address *addresses; /* the arguments of the command at hand */
@@ -109,6 +110,10 @@ static bool record_gemm(const struct recorder *recorder, const struct cuda_gemm 
     return blas_succeeded(recorder->cuda, status, "multiply", recorder->error);
 }
 
+static bool record_mark(const struct recorder *recorder) {
+    return !recorder->timer || capture_mark(recorder->cuda, recorder->timer, recorder->error);
+}
+
 static bool record_commands(struct recorder *recorder, struct cuda_array commands, int depth);
 
 static bool record_loop(struct recorder *recorder, const struct cuda_loop *loop, int depth) {
@@ -132,7 +137,7 @@ static bool record_commands(struct recorder *recorder, struct cuda_array command
         bool recorded = command->kind == CUDA_LAUNCH ? record_launch(recorder, detail)
                         : command->kind == CUDA_GEMM ? record_gemm(recorder, detail)
                                                      : record_loop(recorder, detail, depth);
-        if (!recorded) return false;
+        if (!recorded || (command->kind != CUDA_LOOP && !record_mark(recorder))) return false;
     }
     return true;
 }
@@ -145,7 +150,8 @@ static bool record_graph(struct recorder *recorder, cuda_replay *replay) {
     if (!driver_succeeded(api, api->begin_capture(stream, CAPTURE_THREAD_LOCAL), "begin a capture",
                           error))
         return false;
-    bool recorded = record_commands(recorder, recorder->image->commands, 0);
+    bool recorded =
+        record_mark(recorder) && record_commands(recorder, recorder->image->commands, 0);
     cuda_graph graph = NULL;
     recorded = driver_succeeded(api, api->end_capture(stream, &graph), "capture the step", error) &&
                recorded &&
@@ -157,8 +163,8 @@ static bool record_graph(struct recorder *recorder, cuda_replay *replay) {
 }
 
 bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
-                  const struct cuda_places *places, struct captured_step *step,
-                  struct error *error) {
+                  const struct cuda_places *places, struct cuda_timer *timer,
+                  struct captured_step *step, struct error *error) {
     if (image->commands.count == 0) return true;
     if (image->binaries.count && !load_module(cuda, image, &step->module, error)) return false;
     if (!load_commands(cuda, image, image->commands, step->module, error)) return false;
@@ -168,6 +174,7 @@ bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
                                 .image = image,
                                 .places = places,
                                 .module = step->module,
+                                .timer = timer,
                                 .error = error,
                                 .addresses = ARENA_ARRAY(&arena, cuda_address, CUDA_MAX_ARGUMENTS),
                                 .parameters = ARENA_ARRAY(&arena, void *, CUDA_MAX_ARGUMENTS)};

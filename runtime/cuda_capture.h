@@ -3,8 +3,7 @@
 #ifndef TAUT_RUNTIME_CUDA_CAPTURE_H
 #define TAUT_RUNTIME_CUDA_CAPTURE_H
 
-#include "runtime/cuda_context.h"
-#include "runtime/cuda_image.h"
+#include "runtime/cuda_timer.h"
 
 struct cuda_places {
     cuda_address arena, constants;
@@ -17,10 +16,10 @@ struct captured_step {
     cuda_replay replay;
 };
 
-/* `step` needs releasing even after a failure. */
+/* `timer` may be NULL. `step` needs releasing even after a failure. */
 bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
-                  const struct cuda_places *places, struct captured_step *step,
-                  struct error *error);
+                  const struct cuda_places *places, struct cuda_timer *timer,
+                  struct captured_step *step, struct error *error);
 void release_captured_step(const struct cuda_context *cuda, const struct captured_step *step);
 
 #endif

@@ -66,10 +66,14 @@ static bool start_driver(const struct driver_api *api, struct error *error) {
                 version / 1000, version % 1000 / 10);
 }
 
+static bool load_from_driver(const char *const *symbols, void *functions, struct error *error) {
+    struct library driver = {"the NVIDIA driver", "libcuda.so.1", symbols, NULL};
+    return load_library(&driver, functions, error);
+}
+
 bool load_driver(struct driver_api *api, int *device, int *arch, struct error *error) {
     static const char *const symbols[] = {DRIVER_FUNCTIONS(LIBRARY_SYMBOL) NULL};
-    static const struct library driver = {"the NVIDIA driver", "libcuda.so.1", symbols, NULL};
-    if (!load_library(&driver, api, error) || !start_driver(api, error)) return false;
+    if (!load_from_driver(symbols, api, error) || !start_driver(api, error)) return false;
 
     int major = 0, minor = 0;
     cuda_status status = api->get_device(device, 0);
@@ -77,6 +81,11 @@ bool load_driver(struct driver_api *api, int *device, int *arch, struct error *e
     if (status == 0) status = api->get_attribute(&minor, ATTRIBUTE_MINOR, *device);
     *arch = 10 * major + minor;
     return driver_succeeded(api, status, "describe the GPU", error);
+}
+
+bool load_events(struct event_api *api, struct error *error) {
+    static const char *const symbols[] = {EVENT_FUNCTIONS(LIBRARY_SYMBOL) NULL};
+    return load_from_driver(symbols, api, error);
 }
 
 bool load_blas(struct blas_api *api, struct error *error) {

@@ -16,6 +16,7 @@ typedef struct CUmod_st *cuda_module;
 typedef struct CUfunc_st *cuda_function;
 typedef struct CUgraph_st *cuda_graph;
 typedef struct CUgraphExec_st *cuda_replay;
+typedef struct CUevent_st *cuda_event;
 typedef struct cublasContext *blas_handle;
 
 /* ROW(ours, the toolkit's, value) */
@@ -30,6 +31,8 @@ typedef struct cublasContext *blas_handle;
     ROW(MEMORY_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                               \
     ROW(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                            \
     ROW(CAPTURE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                              \
+    ROW(EVENT_DEFAULT, CU_EVENT_DEFAULT, 0)                                                        \
+    ROW(EVENT_EXTERNAL, CU_EVENT_RECORD_EXTERNAL, 1)                                               \
     ROW(BLAS_PLAIN, CUBLAS_OP_N, 0)                                                                \
     ROW(BLAS_TRANSPOSED, CUBLAS_OP_T, 1)                                                           \
     ROW(BLAS_DEFAULT_MATH, CUBLAS_DEFAULT_MATH, 0)                                                 \
@@ -78,6 +81,13 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
     ROW(replay, cuGraphLaunch, cuda_replay, cuda_stream)                                           \
     ROW(destroy_replay, cuGraphExecDestroy, cuda_replay)
 
+/* Apart, since an old driver lacks the last, and could not then be asked for its version. */
+#define EVENT_FUNCTIONS(ROW)                                                                       \
+    ROW(create, cuEventCreate, cuda_event *, unsigned)                                             \
+    ROW(destroy, cuEventDestroy_v2, cuda_event)                                                    \
+    ROW(record, cuEventRecordWithFlags, cuda_event, cuda_stream, unsigned)                         \
+    ROW(elapsed, cuEventElapsedTime_v2, float *, cuda_event, cuda_event)
+
 #define GEMM_PARAMETERS(T)                                                                         \
     blas_handle, unsigned, unsigned, int, int, int, const T *, const T *, int, long long,          \
     const T *, int, long long, const T *, T *, int, long long, int
@@ -97,6 +107,10 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
 
 struct driver_api {
     DRIVER_FUNCTIONS(LIBRARY_FIELD)
+};
+
+struct event_api {
+    EVENT_FUNCTIONS(LIBRARY_FIELD)
 };
 
 struct blas_api {
@@ -119,6 +133,7 @@ bool load_library(const struct library *library, void *functions, struct error *
 
 /* Also starts the driver, and finds the first GPU and its architecture (90 for sm_90). */
 bool load_driver(struct driver_api *api, int *device, int *arch, struct error *error);
+bool load_events(struct event_api *api, struct error *error);
 bool load_blas(struct blas_api *api, struct error *error);
 
 /* True for success. Otherwise the error reads "CUDA failed to ACTION: the cause". */

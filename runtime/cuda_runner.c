@@ -1,6 +1,8 @@
 /* Runs steps on a GPU. A captured graph's addresses are frozen, so each input and output has a
  * fixed slot on the device, and a pinned twin of it on the host. Jobs run one at a time, and share
  * them. */
+#include "runtime/cuda_runner.h"
+
 #include "base/arena.h"
 #include "base/memory.h"
 #include "base/role.h"
@@ -13,7 +15,9 @@
 struct cuda_job {
     const struct job *job;
     cuda_address *ports;
+    struct cuda_places places;
     struct captured_step step;
+    struct cuda_timer timer; /* zeroed, except in a profile */
 };
 
 struct cuda_runner {
@@ -68,8 +72,8 @@ static bool prepare_job(struct cuda_runner *runner, struct cuda_job *job, void *
         !cuda_upload(runner->cuda, pointer_to(constants),
                      cuda_image_at(image, image->constants.offset), image->constants.count, error))
         return false;
-    struct cuda_places places = {address_of(arena), constants, job->ports};
-    return capture_step(runner->cuda, image, &places, &job->step, error);
+    job->places = (struct cuda_places){address_of(arena), constants, job->ports};
+    return capture_step(runner->cuda, image, &job->places, NULL, &job->step, error);
 }
 
 static bool prepare_jobs(struct cuda_runner *runner, const struct job *jobs, int count, void *arena,
@@ -107,8 +111,10 @@ static void finish(void *opaque) {
     struct cuda_runner *runner = opaque;
     struct error ignored = {0};
     if (cuda_enter(runner->cuda, &ignored)) {
-        for (int i = 0; i < runner->count; i++)
+        for (int i = 0; i < runner->count; i++) {
             release_captured_step(runner->cuda, &runner->jobs[i].step);
+            release_timer(&runner->jobs[i].timer);
+        }
         if (runner->pinned) runner->cuda->api.release_pinned(runner->pinned);
         cuda_release(runner->cuda, runner->slots);
         cuda_leave(runner->cuda, true, &ignored);
@@ -199,6 +205,30 @@ static bool run(void *opaque, int job, struct error *error) {
     const struct cuda_runner *runner = opaque;
     return cuda_enter(runner->cuda, error) &&
            cuda_leave(runner->cuda, run_job(runner, &runner->jobs[job], error), error);
+}
+
+static bool capture_with_timer(struct cuda_runner *runner, struct cuda_job *job,
+                               struct error *error) {
+    const struct cuda_image *image = job->job->entry->image;
+    struct captured_step timed = {0};
+    runner->arena.error = error;
+    bool captured = open_timer(&runner->arena, runner->cuda, image, &job->timer) &&
+                    capture_step(runner->cuda, image, &job->places, &job->timer, &timed, error);
+    release_captured_step(runner->cuda, captured ? &job->step : &timed);
+    if (captured) job->step = timed;
+    return captured;
+}
+
+bool cuda_start_timing(struct cuda_runner *runner, int job, struct error *error) {
+    return cuda_enter(runner->cuda, error) &&
+           cuda_leave(runner->cuda, capture_with_timer(runner, &runner->jobs[job], error), error);
+}
+
+bool cuda_add_times(const struct cuda_runner *runner, int job, double *seconds,
+                    struct error *error) {
+    const struct cuda_context *cuda = runner->cuda;
+    return cuda_enter(cuda, error) &&
+           cuda_leave(cuda, read_timer(cuda, &runner->jobs[job].timer, seconds, error), error);
 }
 
 const struct device_driver cuda_driver = {

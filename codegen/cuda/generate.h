@@ -25,7 +25,7 @@ const void *cuda_image(const struct plan *plan, const struct target *target, con
 /* One launch as written. Inside loops it runs `repeats` times a step. */
 struct launch_report {
     const char *name;            /* of a function in the source, or "cuBLAS" */
-    const struct origin *origin; /* of the kernel in it that moves most; may be NULL */
+    const struct kernel *kernel; /* the one in it that moves most */
     int kernels;
     int64_t repeats, blocks;
     int64_t bytes_moved, flops; /* each time */
@@ -41,6 +41,8 @@ struct cuda_report {
     int most_registers, most_spill_bytes;
 };
 
+/* All but the registers and spills, which take a compilation. */
+bool cuda_count_launches(const struct plan *plan, struct cuda_report *report);
 bool cuda_report(const struct plan *plan, const struct target *target, struct cuda_report *report);
 /* A table for people, with a row for each launch. */
 void cuda_report_print(struct text *out, const struct cuda_report *report);

@@ -79,7 +79,7 @@ static void add_launch(struct image_builder *builder, const struct launch *launc
     struct cuda_launch detail = {append(builder, launch->name, strlen(launch->name) + 1),
                                  launch_blocks(launch), BLOCK_THREADS};
     if (detail.blocks > INT32_MAX)
-        fail_at(builder->arena->error, launch->chains.items[0].items[0]->kernel->origin,
+        fail_at(builder->arena->error, first_kernel(launch)->origin,
                 "a kernel needs %" PRId64 " blocks, and CUDA allows %d", detail.blocks, INT32_MAX);
     struct cuda_argument *arguments =
         ARENA_ARRAY(builder->arena, struct cuda_argument, launch->uses.count);
@@ -151,7 +151,7 @@ static struct cuda_array add_commands(struct image_builder *builder, const launc
         if (launch->kind == CUDA_LAUNCH)
             add_launch(builder, launch, &commands[i]);
         else if (launch->kind == CUDA_GEMM)
-            add_gemm(builder, launch->chains.items[0].items[0]->kernel, &commands[i]);
+            add_gemm(builder, first_kernel(launch), &commands[i]);
         else
             add_loop(builder, launch, &commands[i]);
     }

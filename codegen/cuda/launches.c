@@ -23,6 +23,10 @@ bool part_runs(const struct part *part, int instruction) {
     return (part->inner && place->inner) || (part->tail && place->tail);
 }
 
+const struct kernel *first_kernel(const struct launch *launch) {
+    return launch->chains.items[0].items[0]->kernel;
+}
+
 int64_t chain_blocks(const chain *parts) {
     return parts->count == 1 ? parts->items[0]->blocks : 1;
 }

@@ -39,6 +39,8 @@ struct launch {
 /* False on failure. */
 bool plan_launches(const struct plan *plan, launch_list *launches);
 
+/* Of a launch that is no loop. */
+const struct kernel *first_kernel(const struct launch *launch);
 int64_t chain_blocks(const chain *parts);
 int64_t launch_blocks(const struct launch *launch);
 bool part_runs(const struct part *part, int instruction);

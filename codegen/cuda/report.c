@@ -12,12 +12,6 @@ struct usage {
     int registers, spill_bytes;
 };
 
-struct reporter {
-    struct arena *arena;
-    struct cuda_report *report;
-    struct table usages; /* by function */
-};
-
 static int number_before(const char *text, const char *words) {
     const char *at = strstr(text, words);
     if (!at) return 0;
@@ -26,14 +20,13 @@ static int number_before(const char *text, const char *words) {
 }
 
 /* For each function, ptxas writes its name, then "N bytes spill stores" and "Used N registers". */
-static bool read_log(struct reporter *reporter, const char *log) {
+static bool read_log(struct arena *arena, const char *log, struct table *usages) {
     static const char start[] = "Compiling entry function '";
     for (const char *at = strstr(log, start); at; at = strstr(at, start)) {
         at += sizeof start - 1;
-        const char *name = arena_format(reporter->arena, "%.*s", (int)strcspn(at, "'"), at);
-        struct usage *usage = ARENA_NEW(reporter->arena, struct usage);
-        if (!name || !usage || !table_add_name(reporter->arena, &reporter->usages, name, usage))
-            return false;
+        const char *name = arena_format(arena, "%.*s", (int)strcspn(at, "'"), at);
+        struct usage *usage = ARENA_NEW(arena, struct usage);
+        if (!name || !usage || !table_add_name(arena, usages, name, usage)) return false;
         usage->registers = number_before(at, " registers");
         usage->spill_bytes = number_before(at, " bytes spill stores");
     }
@@ -57,7 +50,7 @@ static int64_t part_traffic(const struct part *part) {
     return bytes;
 }
 
-static struct launch_report describe(const struct reporter *reporter, const struct launch *launch) {
+static struct launch_report describe(const struct launch *launch, struct error *error) {
     struct launch_report row = {.name = launch->name ? launch->name : "cuBLAS",
                                 .kernels = launch->part_count,
                                 .blocks = launch_blocks(launch)};
@@ -67,35 +60,30 @@ static struct launch_report describe(const struct reporter *reporter, const stru
             const struct part *part = launch->chains.items[i].items[j];
             int64_t bytes = part_traffic(part);
             row.bytes_moved += bytes;
-            if (part->inner) row.flops += kernel_flops(part->kernel, reporter->arena->error);
-            if (bytes > most) row.origin = part->kernel->origin;
+            if (part->inner) row.flops += kernel_flops(part->kernel, error);
+            if (bytes > most) row.kernel = part->kernel;
             most = MAX(most, bytes);
         }
     }
-    const struct usage *usage = table_find_name(&reporter->usages, row.name);
-    row.registers = usage ? usage->registers : 0;
-    row.spill_bytes = usage ? usage->spill_bytes : 0;
     return row;
 }
 
-static void add_rows(struct reporter *reporter, const launch_list *launches, int64_t repeats) {
-    struct cuda_report *report = reporter->report;
+static void add_rows(struct arena *arena, const launch_list *launches, int64_t repeats,
+                     struct cuda_report *report) {
     for (int i = 0; i < launches->count; i++) {
         const struct launch *launch = launches->items[i];
         if (launch->kind == CUDA_LOOP) {
-            add_rows(reporter, &launch->body, times(repeats, launch->loop->trips));
+            add_rows(arena, &launch->body, times(repeats, launch->loop->trips), report);
             continue;
         }
-        struct launch_report row = describe(reporter, launch);
+        struct launch_report row = describe(launch, arena->error);
         row.repeats = repeats;
-        if (!LIST_PUSH(reporter->arena, &report->rows, row)) return;
+        if (!LIST_PUSH(arena, &report->rows, row)) return;
         add_to(&report->launches, repeats);
         add_to(&report->bytes_moved, times(repeats, row.bytes_moved));
-        report->most_registers = MAX(report->most_registers, row.registers);
-        report->most_spill_bytes = MAX(report->most_spill_bytes, row.spill_bytes);
         if (launch->kind != CUDA_GEMM) continue;
         add_to(&report->library_launches, repeats);
-        report->workspace_bytes = launch->chains.items[0].items[0]->kernel->scratch->bytes;
+        report->workspace_bytes = first_kernel(launch)->scratch->bytes;
     }
 }
 
@@ -118,18 +106,44 @@ static int64_t least_traffic(const struct plan *plan) {
     return bytes;
 }
 
-bool cuda_report(const struct plan *plan, const struct target *target, struct cuda_report *report) {
-    struct reporter reporter = {.arena = plan->arena, .report = report};
-    *report = (struct cuda_report){.compiled = nvrtc_is_installed()};
-    struct cuda_unit unit;
-    struct nvrtc_result result;
-    if (!write_cuda_unit(plan, &unit)) return false;
-    if (report->compiled && !(nvrtc_compile(plan->arena, unit.source, target->arch, &result) &&
-                              read_log(&reporter, result.log.bytes)))
-        return false;
-    add_rows(&reporter, &unit.launches, 1);
+static bool count_launches(const struct plan *plan, struct cuda_unit *unit,
+                           struct cuda_report *report) {
+    *report = (struct cuda_report){0};
+    if (!write_cuda_unit(plan, unit)) return false;
+    add_rows(plan->arena, &unit->launches, 1, report);
     report->least_bytes_moved = least_traffic(plan);
     return !arena_failed(plan->arena);
+}
+
+bool cuda_count_launches(const struct plan *plan, struct cuda_report *report) {
+    struct cuda_unit unit;
+    return count_launches(plan, &unit, report);
+}
+
+static bool add_usage(struct arena *arena, const struct cuda_unit *unit, int arch,
+                      struct cuda_report *report) {
+    struct table usages = {0}; /* by function */
+    struct nvrtc_result result;
+    if (!nvrtc_compile(arena, unit->source, arch, &result) ||
+        !read_log(arena, result.log.bytes, &usages))
+        return false;
+    for (int i = 0; i < report->rows.count; i++) {
+        struct launch_report *row = &report->rows.items[i];
+        const struct usage *usage = table_find_name(&usages, row->name);
+        if (!usage) continue;
+        row->registers = usage->registers;
+        row->spill_bytes = usage->spill_bytes;
+        report->most_registers = MAX(report->most_registers, row->registers);
+        report->most_spill_bytes = MAX(report->most_spill_bytes, row->spill_bytes);
+    }
+    return true;
+}
+
+bool cuda_report(const struct plan *plan, const struct target *target, struct cuda_report *report) {
+    struct cuda_unit unit;
+    if (!count_launches(plan, &unit, report)) return false;
+    report->compiled = nvrtc_is_installed();
+    return !report->compiled || add_usage(plan->arena, &unit, target->arch, report);
 }
 
 static void print_row(struct text *out, const struct launch_report *row) {
@@ -143,8 +157,9 @@ static void print_row(struct text *out, const struct launch_report *row) {
         text_format(out, " %9d %7d", row->registers, row->spill_bytes);
     else
         text_format(out, " %9s %7s", "-", "-");
-    if (row->origin)
-        text_format(out, "  %s:%d", legible(out->arena, row->origin->file), row->origin->line);
+    const struct origin *origin = row->kernel->origin;
+    if (origin && origin->file)
+        text_format(out, "  %s:%d", legible(out->arena, origin->file), origin->line);
     text_put(out, "\n");
 }
 

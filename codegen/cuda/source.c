@@ -155,7 +155,7 @@ static void write_launch(struct unit_writer *unit, struct writer *writer, const 
 
 static bool define_launch(struct unit_writer *unit, struct launch *launch) {
     if (launch->uses.count > CUDA_MAX_ARGUMENTS)
-        return fail_at(unit->arena->error, launch->chains.items[0].items[0]->kernel->origin,
+        return fail_at(unit->arena->error, first_kernel(launch)->origin,
                        "a kernel takes %d tensors, and CUDA allows %d", launch->uses.count,
                        CUDA_MAX_ARGUMENTS);
     for (int i = 0; i < launch->chains.count; i++)

@@ -124,7 +124,6 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 }
 
 static CUresult run_launch(const void *details) {
-
     const struct launch *launch = details;
     CUfunction function = launch->function;
     if (!check_object(function->module, "module")) return CUDA_ERROR_LAUNCH_FAILED;

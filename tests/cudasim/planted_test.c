@@ -85,7 +85,7 @@ START_TEST(swapped_leading_dimensions_are_caught) {
     compile(PRODUCT);
     const struct launch *launch = unit.launches.items[0];
     ck_assert_int_eq(launch->kind, CUDA_GEMM);
-    struct gemm *gemm = (struct gemm *)&launch->chains.items[0].items[0]->kernel->cuda->gemm;
+    struct gemm *gemm = (struct gemm *)&first_kernel(launch)->cuda->gemm;
     int64_t leading = gemm->a.leading;
     gemm->a.leading = gemm->b.leading;
     gemm->b.leading = leading;

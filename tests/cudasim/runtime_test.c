@@ -1,5 +1,7 @@
 /* What only the simulator can show of the runtime: what a step asks of the driver, and what happens
  * when the driver refuses. Each test also fails if it ends with anything unreleased. */
+#include "runtime/cuda_runner.h"
+#include "runtime/executor.h"
 #include "tests/cudasim/cudasim.h"
 #include "tests/support/cuda_model.h"
 
@@ -29,6 +31,30 @@ static const char *train(taut_program *program) {
     return error;
 }
 
+/* The same with all else that calls the driver: the host's own tensors on the device, a write to
+ * the state, and timing. */
+static const char *train_with_everything(taut_program *program) {
+    float loss = 0;
+    double seconds[MODEL_MOST_LAUNCHES] = {0};
+    struct error error = {0};
+    taut_store *store = taut_store_new(&program, 1, 0);
+    const void *at = taut_store_upload(store, good, sizeof good);
+    if (!at || taut_store_write(store, "steps", &(int64_t){1}, sizeof(int64_t))) {
+        const char *message = arena_string(test_arena, taut_store_error(store));
+        taut_store_free(store);
+        return message;
+    }
+    taut_executor *executor = cuda_model_executor(store, good, &loss);
+    if (taut_bind_device_input(executor, program, "at", at, sizeof good) ||
+        (cuda_start_timing(executor->runner, 0, &error) && taut_run(executor, program)))
+        (fail)(&error, "%s", taut_executor_error(executor));
+    if (!error.failed && cuda_add_times(executor->runner, 0, seconds, &error))
+        ck_assert(loss > 0 && seconds[0] > 0);
+    taut_executor_free(executor);
+    taut_store_free(store);
+    return arena_string(test_arena, error.message);
+}
+
 START_TEST(a_step_is_one_graph_launch_and_allocates_nothing) {
     taut_store *store = store_for(model(MODEL_WIDE, "sm_90"), 0);
     float loss;
@@ -52,12 +78,13 @@ END_TEST
 
 START_TEST(each_call_of_the_driver_may_fail) {
     taut_program *program = model(MODEL_WIDE, "sm_75"); /* for its smaller workspace */
-    ck_assert_str_eq(train(program), "");
+    const char *(*work)(taut_program *) = _i ? train_with_everything : train;
+    ck_assert_str_eq(work(program), "");
     int64_t calls = cudasim.calls, reported = 0;
     cudasim.quiet = true;
     for (int64_t n = 1; n <= calls; n++) {
         cudasim.failing_call = cudasim.calls + n;
-        const char *error = train(program), *function = cudasim.failed_function;
+        const char *error = work(program), *function = cudasim.failed_function;
         const char *complaint = cudasim_take_complaint();
         reported += *error != '\0';
         if (*error) ASSERT_CONTAINS(error, " failed to ");
@@ -127,7 +154,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_step_is_one_graph_launch_and_allocates_nothing);
-    tcase_add_test(tests, each_call_of_the_driver_may_fail);
+    tcase_add_loop_test(tests, each_call_of_the_driver_may_fail, 0, 2);
     tcase_add_test(tests, a_machine_that_cannot_run_it_says_why);
     tcase_add_test(tests, each_gpu_gets_code_that_it_can_load);
     tcase_add_test(tests, with_no_arch_named_it_compiles_for_the_gpu_at_hand);

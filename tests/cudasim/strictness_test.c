@@ -73,6 +73,23 @@ START_TEST(a_forbidden_call_breaks_a_capture) {
 }
 END_TEST
 
+START_TEST(only_an_external_event_has_a_time_in_a_graph) {
+    CUevent event;
+    CUgraph graph;
+    CUgraphExec replay;
+    float time;
+    ck_assert(!cuEventCreate(&event, CU_EVENT_DEFAULT));
+    ASSERT_COMPLAINT(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL),
+                     "only in a capture");
+    ck_assert(!cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) &&
+              !cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_DEFAULT) &&
+              !cuStreamEndCapture(stream, &graph) && !cuGraphInstantiate(&replay, graph, 0) &&
+              !cuGraphLaunch(replay, stream) && !cuStreamSynchronize(stream));
+    ASSERT_COMPLAINT(cuEventElapsedTime(&time, event, event), "has not happened");
+    ck_assert(!cuGraphExecDestroy(replay) && !cuGraphDestroy(graph) && !cuEventDestroy(event));
+}
+END_TEST
+
 START_TEST(a_product_needs_a_workspace_and_a_result_of_its_own) {
     cublasHandle_t blas;
     float *at = (float *)(uintptr_t)device;
@@ -109,6 +126,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, fresh_memory_is_poisoned_and_copies_wait);
     tcase_add_test(tests, bad_addresses_are_refused);
     tcase_add_test(tests, a_forbidden_call_breaks_a_capture);
+    tcase_add_test(tests, only_an_external_event_has_a_time_in_a_graph);
     tcase_add_test(tests, a_product_needs_a_workspace_and_a_result_of_its_own);
     tcase_add_test_raise_signal(tests, the_host_cannot_read_device_memory, SIGSEGV);
     tcase_add_exit_test(tests, a_leak_fails_the_process, EXIT_AFTER_COMPLAINT);

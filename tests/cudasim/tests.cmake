@@ -17,9 +17,9 @@ file(REMOVE ${PROJECT_BINARY_DIR}/CTestCustom.cmake)
 
 set(folder ${CMAKE_CURRENT_LIST_DIR})
 set(output ${PROJECT_BINARY_DIR}/cudasim)
-add_library(cudasim_driver SHARED ${folder}/access.c ${folder}/calls.c ${folder}/fiber.c
-            ${folder}/grid.c ${folder}/host_build.c ${folder}/memory.c ${folder}/module.c
-            ${folder}/stream.c)
+add_library(cudasim_driver SHARED ${folder}/access.c ${folder}/calls.c ${folder}/event.c
+            ${folder}/fiber.c ${folder}/grid.c ${folder}/host_build.c ${folder}/memory.c
+            ${folder}/module.c ${folder}/stream.c)
 add_library(cudasim_blas SHARED ${folder}/blas.c)
 set_target_properties(cudasim_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(cudasim_blas PROPERTIES OUTPUT_NAME cublas SOVERSION 13)
@@ -38,6 +38,7 @@ foreach(library cudasim_driver cudasim_blas)
 endforeach()
 add_custom_target(cudasim DEPENDS cudasim_driver cudasim_blas)
 
+add_dependencies(cudasim_profile_test taut_cli cudasim)
 foreach(name planted runtime strictness)
   # Linked in, they are also what the runtime finds when it loads the driver and cuBLAS by name.
   target_link_libraries(cudasim_${name}_test PRIVATE -Wl,--no-as-needed cudasim_blas)
@@ -47,9 +48,9 @@ target_compile_definitions(cudasim_toolkit_test PRIVATE CUDA_STUB="${TAUT_CUDA_S
 
 set(on_simulator LD_LIBRARY_PATH=${output}:${toolkit}/lib64 OPENBLAS_NUM_THREADS=1
     TAUT_TEST_DEVICE=cuda)
-set_tests_properties(${gpu_tests} PROPERTIES ENVIRONMENT "${on_simulator}")
-set_tests_properties(${gpu_tests} codegen/cuda/workloads cudasim/planted cudasim/runtime
-                     cudasim/strictness cudasim/toolkit PROPERTIES DISABLED FALSE)
+set_tests_properties(${gpu_tests} cudasim/profile PROPERTIES ENVIRONMENT "${on_simulator}")
+set_tests_properties(${gpu_tests} codegen/cuda/workloads cudasim/planted cudasim/profile
+                     cudasim/runtime cudasim/strictness cudasim/toolkit PROPERTIES DISABLED FALSE)
 
 # The rest spend their time in NVRTC and in kernels, which a sanitizer does not see into.
 if(CMAKE_C_FLAGS MATCHES -fsanitize)

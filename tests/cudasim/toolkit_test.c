@@ -15,6 +15,7 @@ CUDA_CONSTANTS(SAME_VALUE)
 #define SAME_SIGNATURE(field, symbol, ...)                                                         \
     _Static_assert(_Generic(&symbol, cuda_status(*)(__VA_ARGS__): 1, default: 0), #symbol);
 DRIVER_FUNCTIONS(SAME_SIGNATURE)
+EVENT_FUNCTIONS(SAME_SIGNATURE)
 BLAS_FUNCTIONS(SAME_SIGNATURE)
 NVRTC_FUNCTIONS(SAME_SIGNATURE)
 
@@ -24,7 +25,8 @@ NVRTC_FUNCTIONS(SAME_SIGNATURE)
 #define SPELLINGS(field, symbol, ...) {#symbol, SPELL_EXPANDED(symbol)},
 
 START_TEST(each_name_is_the_current_version) {
-    static const char *const names[][2] = {DRIVER_FUNCTIONS(SPELLINGS) BLAS_FUNCTIONS(SPELLINGS)};
+    static const char *const names[][2] = {DRIVER_FUNCTIONS(SPELLINGS) EVENT_FUNCTIONS(SPELLINGS)
+                                               BLAS_FUNCTIONS(SPELLINGS)};
     for (int i = 0; i < COUNT_OF(names); i++) ck_assert_str_eq(names[i][0], names[i][1]);
 }
 END_TEST
@@ -41,6 +43,7 @@ START_TEST(the_toolkits_stub_is_no_driver) {
     struct driver_api api;
     int device, arch;
     ck_assert_ptr_nonnull(dlopen(CUDA_STUB, RTLD_NOW));
+    ck_assert(load_events(&(struct event_api){0}, test_arena->error));
     ck_assert(!load_driver(&api, &device, &arch, test_arena->error));
     ASSERT_CONTAINS(test_arena->error->message, "only the toolkit's stub");
 }

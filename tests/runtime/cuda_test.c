@@ -1,5 +1,7 @@
 /* The runtime on a GPU, or on the simulator, as a host sees it. */
 #include "runtime/cuda_context.h"
+#include "runtime/cuda_runner.h"
+#include "runtime/executor.h"
 #include "tests/support/cuda_model.h"
 
 #include <string.h>
@@ -60,6 +62,23 @@ START_TEST(a_bad_index_leaves_the_state_alone) {
     at[1] = 0;
     ASSERT_EXECUTOR_OK(executor, taut_run(executor, program));
     ck_assert_float_eq(loss, FIRST_LOSS);
+    taut_executor_free(executor);
+    taut_store_free(store);
+}
+END_TEST
+
+START_TEST(a_timed_step_gives_the_same_result) {
+    taut_store *store = store_for(model(MODEL_WIDE), 0);
+    const taut_program *program = taut_store_program(store, 0);
+    float loss;
+    taut_executor *executor = cuda_model_executor(store, good, &loss);
+    struct error *error = test_arena->error;
+    ck_assert_msg(cuda_start_timing(executor->runner, 0, error), "%s", error->message);
+    ASSERT_EXECUTOR_OK(executor, taut_run(executor, program));
+    ck_assert_float_eq(loss, FIRST_LOSS);
+    double seconds[MODEL_MOST_LAUNCHES] = {0};
+    ck_assert_msg(cuda_add_times(executor->runner, 0, seconds, error), "%s", error->message);
+    ck_assert(seconds[0] > 0 && seconds[1] > 0);
     taut_executor_free(executor);
     taut_store_free(store);
 }
@@ -151,6 +170,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, open_host, close_host);
     tcase_add_loop_test(tests, free_memory_is_constant, 0, 2);
     tcase_add_test(tests, a_bad_index_leaves_the_state_alone);
+    tcase_add_test(tests, a_timed_step_gives_the_same_result);
     tcase_add_test(tests, the_host_may_own_all_the_device_memory);
     tcase_add_test(tests, host_memory_is_refused_as_device_memory);
     tcase_add_loop_test(tests, tf32_is_off_unless_asked_for, 0, 2);

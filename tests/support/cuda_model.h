@@ -5,7 +5,7 @@
 
 #include "tests/support/host.h"
 
-enum { MODEL_WIDE = 128, MODEL_NARROW = 4 };
+enum { MODEL_WIDE = 128, MODEL_NARROW = 4, MODEL_MOST_LAUNCHES = 16 };
 
 /* Its input is "at", i32[2]; its output "loss", f32; its state "w", f32[side,side], and "steps". */
 const char *cuda_model_text(int side);
