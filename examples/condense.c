@@ -18,8 +18,8 @@ static taut_val new_network(taut_val key) {
 }
 
 static taut_val classify(taut_val weights, taut_val images) {
-    return mlp(weights, taut_div(taut_sub(images, 0.29), 0.35),
-               0); /* the data's mean and deviation */
+    const double mean = 0.29, deviation = 0.35; /* of the data */
+    return mlp(weights, taut_div(taut_sub(images, mean), deviation), 0);
 }
 
 static taut_val per_sample_gradients(taut_val network, taut_val images, taut_val label) {
@@ -40,8 +40,7 @@ static taut_val mismatch(taut_val got, taut_val wanted) {
     return taut_add(of_means, taut_mul(variance_weight, of_variances));
 }
 
-/* A network that learns from the real images, and is replaced by a new one every `lifetime` steps.
- */
+/* A network that learns from the real images, and starts afresh every `lifetime` steps. */
 static taut_val changing_network(taut_graph *g, taut_val real) {
     taut_val network = taut_state("network", new_network(taut_key_named(taut_seed(g), "network")));
     taut_val age = taut_state("age", taut_zeros(g, TAUT_I64));

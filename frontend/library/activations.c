@@ -67,10 +67,12 @@ static const struct {
 };
 
 taut_val taut_activation_at(const char *site, const char *name, taut_val x, taut_val other) {
-    for (int i = 0; name && i < COUNT_OF(activations); i++)
-        if (strcmp(activations[i].name, name) == 0)
-            return activations[i].of_one ? activations[i].of_one(site, x)
-                                         : activations[i].of_two(site, x, other);
+    for (int i = 0; name && i < COUNT_OF(activations); i++) {
+        if (strcmp(activations[i].name, name) != 0) continue;
+        if (activations[i].of_two) return activations[i].of_two(site, x, other);
+        if (other) return refuse(site, x, "taut_%s: it takes no second argument", name);
+        return activations[i].of_one(site, x);
+    }
     return refuse(site, x, "there is no activation called \"%s\"", name ? name : "");
 }
 

@@ -17,7 +17,8 @@ taut_val taut_attention_at(const char *site, taut_val query, taut_val key, taut_
                            taut_val mask) {
     if (!require_rank(site, "attention", query, 2, key) ||
         !require_rank(site, "attention", key, 2, query) ||
-        !require_rank(site, "attention", value, 2, query))
+        !require_rank(site, "attention", value, 2, query) ||
+        (mask && !require_rank(site, "attention", mask, 0, query)))
         return failed_value(site, query, key);
     if (taut_dim(query, -1) != taut_dim(key, -1) || taut_dim(key, -2) != taut_dim(value, -2))
         return refuse(site, query,
@@ -27,9 +28,12 @@ taut_val taut_attention_at(const char *site, taut_val query, taut_val key, taut_
     taut_val scores = taut_mul(taut_einsum("...qe,...ke->...qk", query, key),
                                1 / sqrt((double)taut_dim(key, -1)));
     if (!mask) return taut_matmul(taut_softmax(scores, -1), value);
-    scores = taut_dtype_of(mask) == TAUT_BOOL ? taut_where(mask, scores, -INFINITY)
-                                              : taut_add(scores, mask);
-    return taut_matmul(masked_softmax(site, scores), value);
+    taut_val masked = taut_dtype_of(mask) == TAUT_BOOL ? taut_where(mask, scores, -INFINITY)
+                                                       : taut_add(scores, mask);
+    if (!has_same_shape(site, masked, scores))
+        return refuse(site, query, "taut_attention: the mask %s is larger than the scores %s",
+                      taut_describe(mask), taut_describe(scores));
+    return taut_matmul(masked_softmax(site, masked), value);
 }
 
 taut_val taut_multihead_init_at(const char *site, taut_val key, taut_dtype dtype, int64_t width) {
@@ -53,6 +57,9 @@ static taut_val project_heads(const char *site, taut_val layer, int third, taut_
             "taut_multihead: %s and the weight %s do not make [batch, time, width] in %" PRId64
             " heads",
             taut_describe(x), taut_describe(weight), heads);
+    if (bias && taut_size(bias) != 3 * width)
+        return refuse(site, weight, "taut_multihead: the bias %s does not fit the weight %s",
+                      taut_describe(bias), taut_describe(weight));
     x = apply_weights(site, "multihead", taut_slice(weight, 0, start, start + width),
                       bias ? taut_slice(bias, 0, start, start + width) : NULL, x);
     return taut_transpose(taut_reshape(x, taut_dim(x, 0), taut_dim(x, 1), heads, width / heads), 1,
@@ -61,7 +68,9 @@ static taut_val project_heads(const char *site, taut_val layer, int third, taut_
 
 taut_val taut_multihead_at(const char *site, taut_val layer, taut_val query, taut_val key,
                            taut_val value, int64_t heads, taut_val mask) {
-    if (!layer) return refuse(site, query, "taut_multihead: the layer is NULL");
+    if (!require_known(site, "multihead", "parameter", layer,
+                       NAMES("in_proj_weight", "in_proj_bias", "out_proj"), query))
+        return failed_value(site, query, layer);
     if (mask && taut_dtype_of(mask) == TAUT_BOOL) mask = taut_not(mask);
     query = project_heads(site, layer, 0, query, heads);
     key = project_heads(site, layer, 1, key, heads);

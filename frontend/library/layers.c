@@ -1,4 +1,4 @@
-/* Initialisers, dense layers, convolutions, pooling and dropout. */
+/* Initialisers, dense layers, embeddings, convolutions, pooling and dropout. */
 #include "frontend/library/library.h"
 
 #include <inttypes.h>
@@ -40,6 +40,9 @@ taut_val taut_conv_init_at(const char *site, taut_val key, taut_dtype dtype, int
                            int32_t transposed) {
     if (count < 0 || count > MAX_KERNEL_AXES || (count && !kernel))
         return refuse(site, key, "taut_conv_init: a kernel has at most %d sizes", MAX_KERNEL_AXES);
+    if (count == 0 && (groups != 1 || transposed))
+        return refuse(site, key,
+                      "taut_conv_init: a dense layer has one group, and is not transposed");
     if (groups < 1 || in % groups || out % groups)
         return refuse(site, key,
                       "taut_conv_init: %" PRId64 " and %" PRId64 " channels do not make %" PRId64
@@ -55,7 +58,19 @@ taut_val taut_conv_init_at(const char *site, taut_val key, taut_dtype dtype, int
 }
 
 taut_val taut_linear_at(const char *site, taut_val layer, taut_val x) {
+    if (!require_known(site, "linear", "parameter", layer, NAMES("weight", "bias"), x))
+        return failed_value(site, x, layer);
     return apply_weights(site, "linear", taut_get(layer, "weight"), taut_find(layer, "bias"), x);
+}
+
+taut_val taut_embedding_at(const char *site, taut_val layer, taut_val ids) {
+    if (!require_known(site, "embedding", "parameter", layer, NAMES("weight"), ids))
+        return failed_value(site, ids, layer);
+    taut_val weight = taut_get(layer, "weight");
+    if (taut_rank(weight) != 2)
+        return refuse(site, layer, "taut_embedding: the weight %s is not [count, width]",
+                      taut_describe(weight));
+    return taut_take(weight, ids, 0);
 }
 
 struct convolution {
@@ -65,6 +80,9 @@ struct convolution {
 
 static taut_val convolve_alike(const char *site, taut_val layer, taut_val x,
                                struct convolution settings) {
+    const char *call = settings.transposed ? "conv_transpose" : "conv";
+    if (!require_known(site, call, "parameter", layer, NAMES("weight", "bias"), x))
+        return failed_value(site, x, layer);
     int64_t strides[MAX_KERNEL_AXES], dilations[MAX_KERNEL_AXES], padding[2 * MAX_KERNEL_AXES];
     for (int axis = 0; axis < MAX_KERNEL_AXES; axis++) {
         strides[axis] = settings.stride;
@@ -75,7 +93,7 @@ static taut_val convolve_alike(const char *site, taut_val layer, taut_val x,
     taut_val y = taut_convolve_at(site, x, taut_get(layer, "weight"), strides, padding, dilations,
                                   settings.groups, settings.transposed);
     taut_val bias = taut_find(layer, "bias");
-    return bias ? taut_add(y, along_axis(site, "conv", bias, y, 1)) : y;
+    return bias ? taut_add(y, along_axis(site, call, bias, y, 1)) : y;
 }
 
 taut_val taut_conv_at(const char *site, taut_val layer, taut_val x, int64_t stride, int64_t padding,

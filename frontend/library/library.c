@@ -42,15 +42,36 @@ bool require_same_shape(const char *site, const char *call, taut_val x, taut_val
     return false;
 }
 
-bool require_known_settings(const char *site, const char *call, taut_val settings,
-                            const char *const *names) {
-    for (int i = 0; i < taut_leaf_count(settings); i++) {
-        const char *path = taut_leaf_path(settings, i);
-        size_t length = strcspn(path, ".");
-        const char *const *name = names;
-        while (*name && (strlen(*name) != length || strncmp(*name, path, length) != 0)) name++;
-        if (*name) continue;
-        refuse(site, settings, "%s has no setting called \"%.*s\"", call, (int)length, path);
+bool is_among(const char *path, const char *const *names) {
+    size_t length = strcspn(path, ".");
+    while (*names && (strlen(*names) != length || strncmp(*names, path, length) != 0)) names++;
+    return *names != NULL;
+}
+
+bool require_tree(const char *site, const char *call, const char *kind, taut_val tree, taut_val x) {
+    if (taut_graph_of(tree) && taut_graph_of(x) && taut_graph_of(tree) != taut_graph_of(x)) {
+        /* Either may be the one that the user checks. */
+        for (int i = 0; i < 2; i++)
+            refuse(site, i ? tree : x, "%s: the values come from two different graphs", call);
+        return false;
+    }
+    if (taut_rank(tree) == TAUT_TREE_RANK) return true;
+    refuse(site, taut_graph_of(x) ? x : tree, "%s takes a tree of %ss, not %s", call, kind,
+           taut_describe(tree));
+    return false;
+}
+
+bool require_known(const char *site, const char *call, const char *kind, taut_val tree,
+                   const char *const *names, taut_val x) {
+    if (!require_tree(site, call, kind, tree, x)) return false;
+    for (int i = 0; i < taut_leaf_count(tree); i++) {
+        const char *path = taut_leaf_path(tree, i);
+        if (is_among(path, names)) continue;
+        char list[ERROR_CAPACITY] = "none";
+        for (size_t at = 0, used = 0; names[at] && used < sizeof list; at++)
+            used += snprintf(list + used, sizeof list - used, "%s%s", at ? ", " : "", names[at]);
+        refuse(site, tree, "%s has no %s called \"%.*s\": it has %s", call, kind,
+               (int)strcspn(path, "."), path, list);
         return false;
     }
     return true;

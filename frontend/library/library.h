@@ -9,8 +9,6 @@
 #include "taut/layers.h"
 #include "taut/optimizers.h"
 
-enum { TREE_RANK = -1, NUMBER_RANK = -2 };
-
 /* Fails the graph of `value`, as taut_fail does, with a formatted message. */
 taut_val refuse(const char *site, taut_val value, const char *format, ...) PRINTF_LIKE(3, 4);
 
@@ -19,9 +17,17 @@ taut_val refuse(const char *site, taut_val value, const char *format, ...) PRINT
 bool require_rank(const char *site, const char *call, taut_val x, int rank, taut_val graph_holder);
 bool has_same_shape(const char *site, taut_val x, taut_val y);
 bool require_same_shape(const char *site, const char *call, taut_val x, taut_val y);
-/* Refuses a tree that has a setting whose name is not in the list, which ends with NULL. */
-bool require_known_settings(const char *site, const char *call, taut_val settings,
-                            const char *const *names);
+
+/* A list of names, which ends with NULL. */
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* Whether the first part of a path is in the list. */
+bool is_among(const char *path, const char *const *names);
+
+/* Refuses all but a tree of x's graph. `kind` says what its leaves are, such as "setting". */
+bool require_tree(const char *site, const char *call, const char *kind, taut_val tree, taut_val x);
+/* Also refuses a leaf that is not among `names`, since it is probably misspelt. */
+bool require_known(const char *site, const char *call, const char *kind, taut_val tree,
+                   const char *const *names, taut_val x);
 
 /* What a refused call returns. */
 taut_val failed_value(const char *site, taut_val value, taut_val other);

@@ -1,4 +1,4 @@
-/* Losses. */
+/* Losses: those that compare element with element, and then those over classes. */
 #include "frontend/library/library.h"
 
 #include <string.h>
@@ -59,10 +59,13 @@ taut_val taut_loss_at(const char *site, const char *name, taut_val x, taut_val t
     if (!name) name = "";
     /* Broadcasting a target of [n] against [n, 1] is a mistake that trains, badly. */
     if (!require_rank(site, name, x, 0, target) ||
-        (taut_rank(target) != NUMBER_RANK && !require_same_shape(site, name, x, target)))
+        (taut_rank(target) != TAUT_NUMBER_RANK &&
+         (!require_rank(site, name, target, 0, x) || !require_same_shape(site, name, x, target))))
         return failed_value(site, x, target);
     taut_val losses = pointwise_loss(site, name, x, target, width);
     if (!losses) return refuse(site, x, "there is no loss called \"%s\"", name);
+    if (width != 0 && !is_among(name, NAMES("huber_loss", "smooth_l1_loss")))
+        return refuse(site, x, "taut_%s: it has no width, so that must be 0", name);
     bool by_batch = strcmp(name, "kl_div") == 0 && taut_rank(x) > 0;
     return reduce_loss(site, losses, reduction,
                        by_batch ? taut_number((double)taut_dim(x, 0)) : NULL);
@@ -88,7 +91,9 @@ static taut_val smooth(const char *site, const struct prediction *prediction, ta
 static taut_val loss_for_labels(const char *site, const struct prediction *prediction,
                                 taut_val labels, const char *reduction) {
     taut_dtype dtype = taut_dtype_of(prediction->scores);
+    /* The ignored label may be negative. */
     if (taut_dtype_of(labels) == TAUT_U8) labels = taut_cast(labels, TAUT_I32);
+    if (taut_dtype_of(labels) == TAUT_U64) labels = taut_cast(labels, TAUT_I64);
     taut_val counts = taut_not_equal(labels, prediction->ignored);
     taut_val is_label =
         taut_one_hot(taut_where(counts, labels, 0), taut_dim(prediction->scores, -1), TAUT_BOOL);
@@ -104,24 +109,37 @@ static taut_val loss_for_labels(const char *site, const struct prediction *predi
                        taut_sum(share));
 }
 
+static bool is_float(taut_val x) {
+    return taut_dtype_of(x) == TAUT_F32 || taut_dtype_of(x) == TAUT_F64;
+}
+
+static void read_settings(const char *site, const char *call, struct prediction *prediction,
+                          taut_val settings, taut_val target) {
+    taut_val scores = prediction->scores, weight = taut_find(settings, "weight");
+    taut_val smoothing = taut_find(settings, "label_smoothing");
+    taut_val ignored = taut_find(settings, "ignore_index");
+    if (weight) along_axis(site, call, weight, scores, taut_rank(scores) - 1);
+    double share = taut_number_of(smoothing);
+    if (taut_rank(smoothing) != 0 && !(share >= 0 && share <= 1))
+        refuse(site, scores, "taut_%s: label_smoothing is a number from 0 to 1, or a scalar", call);
+    if (ignored &&
+        (is_float(target) || (taut_rank(ignored) != 0 && taut_rank(ignored) != TAUT_NUMBER_RANK)))
+        refuse(site, scores, "taut_%s: ignore_index is one integer, and needs integer labels",
+               call);
+    prediction->weight = weight;
+    prediction->smoothing = share == 0 ? NULL : smoothing;
+    prediction->ignored = ignored ? ignored : taut_number(DEFAULT_IGNORED_LABEL);
+}
+
 static taut_val class_loss(const char *site, const char *call, taut_val x, taut_val target,
                            int64_t axis, taut_val settings, const char *reduction) {
-    static const char *const names[] = {"weight", "ignore_index", "label_smoothing", NULL};
-    if (settings && taut_rank(settings) != TREE_RANK)
-        return refuse(site, x, "taut_%s: the settings are %s, not a tree: see taut_settings", call,
-                      taut_describe(settings));
     if (!require_rank(site, call, x, 1, target) || !require_rank(site, call, target, 0, x) ||
-        !require_known_settings(site, call, settings, names))
+        (settings && !require_known(site, call, "setting", settings,
+                                    NAMES("weight", "ignore_index", "label_smoothing"), x)))
         return failed_value(site, x, target);
     if (taut_rank(x) == 1 && axis == 1) axis = 0;
-    struct prediction prediction = {.scores = taut_move_axis(x, axis, -1),
-                                    .weight = taut_find(settings, "weight"),
-                                    .smoothing = taut_find(settings, "label_smoothing"),
-                                    .ignored = taut_find(settings, "ignore_index")};
-    if (!prediction.ignored) prediction.ignored = taut_number(DEFAULT_IGNORED_LABEL);
-    if (taut_number_of(prediction.smoothing) == 0) prediction.smoothing = NULL;
-    if (prediction.weight)
-        along_axis(site, call, prediction.weight, prediction.scores, taut_rank(x) - 1);
+    struct prediction prediction = {.scores = taut_move_axis(x, axis, -1)};
+    read_settings(site, call, &prediction, settings, target);
 
     taut_val top = taut_max_axes(taut_stop_gradient(prediction.scores), -1);
     prediction.offset = taut_zeros_like(top);
@@ -129,7 +147,7 @@ static taut_val class_loss(const char *site, const char *call, taut_val x, taut_
         prediction.scores = taut_sub(prediction.scores, taut_unsqueeze(top, -1));
         prediction.offset = taut_log(taut_sum_axes(taut_exp(prediction.scores), -1));
     }
-    if (taut_dtype_of(target) == TAUT_F32 || taut_dtype_of(target) == TAUT_F64) {
+    if (is_float(target)) {
         require_same_shape(site, call, x, target);
         taut_val losses = taut_sum_axes(
             weigh(site, taut_move_axis(target, axis, -1), surprise(site, &prediction)), -1);

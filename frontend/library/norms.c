@@ -31,13 +31,27 @@ static taut_val inverse_spread(const char *site, taut_val x, struct axes axes, d
     return taut_rsqrt(taut_add(mean_over(site, taut_square(x), axes), eps));
 }
 
-static bool require_norm_layer(const char *site, const char *call, taut_val layer, taut_val x,
-                               int rank) {
-    if (!require_rank(site, call, x, rank, layer)) return false;
-    if (!layer || taut_find(layer, "weight") || taut_find(layer, "bias")) return true;
-    refuse(site, x, "taut_%s: the layer %s has neither a weight nor a bias", call,
-           taut_describe(layer));
-    return false;
+static const char *const affine_names[] = {"weight", "bias", NULL};
+/* As in a state_dict, one tree may hold both a batch norm's weights and its statistics. */
+static const char *const batch_names[] = {
+    "weight", "bias", "running_mean", "running_var", "num_batches_tracked", NULL};
+
+/* The arguments that every norm takes. */
+struct norm {
+    const char *call;
+    taut_val layer, x;
+    double eps;
+};
+
+static bool check_norm(const char *site, struct norm norm, int rank, const char *const *names) {
+    if (!require_rank(site, norm.call, norm.x, rank, norm.layer) ||
+        (norm.layer && !require_known(site, norm.call, "parameter", norm.layer, names, norm.x)))
+        return false;
+    if (norm.layer && !taut_find(norm.layer, "weight") && !taut_find(norm.layer, "bias"))
+        refuse(site, norm.x, "taut_%s: the layer %s has neither a weight nor a bias", norm.call,
+               taut_describe(norm.layer));
+    if (!(norm.eps >= 0)) refuse(site, norm.x, "taut_%s: eps is %g", norm.call, norm.eps);
+    return true;
 }
 
 taut_val taut_norm_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
@@ -63,20 +77,26 @@ static int64_t values_per_channel(const char *site, const char *call, taut_val x
     return MAX(count, 2);
 }
 
-taut_val taut_batch_norm_at(const char *site, taut_val layer, taut_val running, taut_val x,
-                            double eps) {
+taut_val taut_batch_norm_at(const char *site, taut_val layer, taut_val x, double eps) {
     const char *call = "batch_norm";
-    if (!require_norm_layer(site, call, layer, x, 2)) return failed_value(site, x, layer);
-    if (running) {
-        taut_val mean = along_axis(site, call, taut_get(running, "running_mean"), x, 1);
-        taut_val variance = along_axis(site, call, taut_get(running, "running_var"), x, 1);
-        return scale_channels(site, call, layer, taut_sub(x, mean),
-                              taut_rsqrt(taut_add(variance, eps)));
-    }
+    if (!check_norm(site, (struct norm){call, layer, x, eps}, 2, batch_names))
+        return failed_value(site, x, layer);
     values_per_channel(site, call, x);
     struct axes axes = axes_from(x, 0, 1);
     x = centre(site, x, axes);
     return scale_channels(site, call, layer, x, inverse_spread(site, x, axes, eps));
+}
+
+taut_val taut_batch_norm_eval_at(const char *site, taut_val layer, taut_val running, taut_val x,
+                                 double eps) {
+    const char *call = "batch_norm_eval";
+    if (!check_norm(site, (struct norm){call, layer, x, eps}, 2, batch_names) ||
+        !require_known(site, call, "statistic", running, batch_names, x))
+        return failed_value(site, x, layer);
+    taut_val mean = along_axis(site, call, taut_get(running, "running_mean"), x, 1);
+    taut_val variance = along_axis(site, call, taut_get(running, "running_var"), x, 1);
+    return scale_channels(site, call, layer, taut_sub(x, mean),
+                          taut_rsqrt(taut_add(variance, eps)));
 }
 
 taut_val taut_running_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
@@ -86,14 +106,20 @@ taut_val taut_running_init_at(const char *site, taut_graph *graph, taut_dtype dt
 }
 
 taut_val taut_running_update_at(const char *site, taut_val running, taut_val x, double momentum) {
-    if (!require_rank(site, "running_update", x, 2, running)) return failed_value(site, x, running);
+    const char *call = "running_update";
+    if (!require_rank(site, call, x, 2, running) ||
+        !require_known(site, call, "statistic", running, batch_names, x))
+        return failed_value(site, x, running);
+    if (!(momentum >= 0 && momentum <= 1))
+        return refuse(site, x, "taut_%s: the momentum is %g, not from 0 to 1", call, momentum);
     struct axes axes = axes_from(x, 0, 1);
-    double count = (double)values_per_channel(site, "running_update", x);
+    double count = (double)values_per_channel(site, call, x);
     taut_val mean = taut_get(running, "running_mean"), variance = taut_get(running, "running_var");
     x = taut_stop_gradient(x);
     taut_val batch_mean = taut_flatten(mean_over(site, x, axes), 0);
     taut_val biased = taut_flatten(mean_over(site, taut_square(centre(site, x, axes)), axes), 0);
-    require_same_shape(site, "running_update", mean, batch_mean);
+    require_same_shape(site, call, mean, batch_mean);
+    require_same_shape(site, call, variance, biased);
     return taut_set(running, "running_mean", taut_lerp(mean, batch_mean, momentum), "running_var",
                     taut_lerp(variance, taut_mul(biased, count / (count - 1)), momentum));
 }
@@ -109,8 +135,10 @@ static void require_last_axes(const char *site, const char *call, taut_val part,
 static taut_val trailing_norm(const char *site, const char *call, taut_val layer, taut_val x,
                               int count, double eps, bool centred) {
     taut_val weight = taut_find(layer, "weight"), bias = taut_find(layer, "bias");
-    if (count <= 0) count = MAX(taut_rank(weight ? weight : bias), 1);
-    if (!require_norm_layer(site, call, layer, x, count)) return failed_value(site, x, layer);
+    if (count < 0) return refuse(site, x, "taut_%s: it cannot be over %d axes", call, count);
+    if (count == 0) count = MAX(taut_rank(weight ? weight : bias), 1);
+    if (!check_norm(site, (struct norm){call, layer, x, eps}, count, affine_names))
+        return failed_value(site, x, layer);
     require_last_axes(site, call, weight, x, count);
     require_last_axes(site, call, bias, x, count);
 
@@ -133,7 +161,8 @@ taut_val taut_rms_norm_at(const char *site, taut_val layer, taut_val x, int32_t 
 
 taut_val taut_group_norm_at(const char *site, taut_val layer, taut_val x, int64_t groups,
                             double eps) {
-    if (!require_norm_layer(site, "group_norm", layer, x, 2)) return failed_value(site, x, layer);
+    if (!check_norm(site, (struct norm){"group_norm", layer, x, eps}, 2, affine_names))
+        return failed_value(site, x, layer);
     int64_t dims[MAX_RANK], split[MAX_RANK + 1];
     int rank = read_dims(site, x, dims);
     if (groups < 1 || dims[1] % groups)

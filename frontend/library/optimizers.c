@@ -24,7 +24,8 @@ struct method {
 };
 
 static taut_val setting(const struct update *update, const char *name) {
-    if (update->settings && taut_rank(update->settings) != TREE_RANK && strcmp(name, "lr") == 0)
+    if (update->settings && taut_rank(update->settings) != TAUT_TREE_RANK &&
+        strcmp(name, "lr") == 0)
         return update->settings;
     taut_val given = taut_find(update->settings, name);
     for (int i = 0; !given && update->method->settings[i]; i++)
@@ -152,12 +153,18 @@ static const struct method methods[] = {
 static void check_setting(const char *site, const struct update *update, const char *name) {
     taut_val value = setting(update, name);
     const char *method = update->method->name;
-    double number = taut_number_of(value), limit = strstr(name, "beta") ? 1 : INFINITY;
-    if (taut_rank(value) == NUMBER_RANK && !(number >= 0 && number < limit))
-        refuse(site, update->params, "%s: \"%s\" is %g, and must lie in [0, %g)", method, name,
-               number, limit);
-    if (taut_rank(value) != NUMBER_RANK && strstr("nesterov amsgrad centered", name))
-        refuse(site, update->params, "%s: \"%s\" is a switch, and must be a number", method, name);
+    if (is_among(name, NAMES("nesterov", "amsgrad", "centered")) && taut_number_of(value) != 0 &&
+        taut_number_of(value) != 1)
+        refuse(site, update->params, "%s: \"%s\" is a switch, the number 0 or 1", method, name);
+    double limit = is_among(name, NAMES("beta1", "beta2", "alpha", "dampening")) ? 1 : INFINITY;
+    for (int i = 0; i < taut_leaf_count(value); i++) {
+        double number = taut_number_of(taut_leaf(value, i));
+        if (taut_rank(taut_leaf(value, i)) == TAUT_NUMBER_RANK && !(number >= 0 && number < limit))
+            refuse(site, update->params, "%s: \"%s\" is %g, and must lie in [0, %g)", method, name,
+                   number, limit);
+    }
+    if (strcmp(name, "dampening") == 0 && is_on(update, name) && !is_on(update, "momentum"))
+        refuse(site, update->params, "%s: dampening needs momentum", method);
     if (strcmp(name, "nesterov") == 0 && is_on(update, name) &&
         (!is_on(update, "momentum") || is_on(update, "dampening")))
         refuse(site, update->params, "%s: nesterov needs momentum, and no dampening", method);
@@ -173,10 +180,16 @@ static bool prepare(const char *site, struct update *update, const char *name) {
                name ? name : "");
         return false;
     }
+    taut_val settings = update->settings;
+    bool is_rate =
+        taut_rank(settings) == TAUT_NUMBER_RANK ||
+        (taut_rank(settings) >= 0 && taut_graph_of(settings) == taut_graph_of(update->params));
+    if (settings && !is_rate &&
+        !require_known(site, name, "setting", settings, update->method->settings, update->params))
+        return false;
     for (const char *const *each = update->method->settings; *each; each++)
         check_setting(site, update, *each);
-    return taut_rank(update->settings) != TREE_RANK ||
-           require_known_settings(site, name, update->settings, update->method->settings);
+    return true;
 }
 
 static bool is_needed(const struct update *update, const struct slot *slot) {
@@ -211,6 +224,49 @@ taut_val taut_optimizer_init_at(const char *site, const char *method, taut_val p
     return state;
 }
 
+/* Refuses a value unless it has the parameters' paths and shapes: it must not merely broadcast. */
+static void require_form(const char *site, const struct update *update, const char *what,
+                         taut_val value) {
+    taut_val params = update->params;
+    for (int i = 0; i < MAX(taut_leaf_count(params), taut_leaf_count(value)); i++) {
+        const char *path = taut_leaf_path(params, i), *given = taut_leaf_path(value, i);
+        if (!path || !given || strcmp(path, given) != 0) {
+            refuse(site, params, "%s: %s is %s, and the parameters are %s", update->method->name,
+                   what, taut_describe(value), taut_describe(params));
+            return;
+        }
+        if (!has_same_shape(site, taut_leaf(params, i), taut_leaf(value, i)))
+            refuse(site, params, "%s: %s%s%s is %s, and its parameter is %s", update->method->name,
+                   what, *path ? " at " : "", path, taut_describe(taut_leaf(value, i)),
+                   taut_describe(taut_leaf(params, i)));
+    }
+}
+
+#define REMEDY "make it with taut_optimizer_init and the same settings"
+
+/* State that was made with other settings would be left as it is, and nobody would know. */
+static void check_state(const char *site, const struct update *update) {
+    const char *method = update->method->name, *needed[MAX_SLOTS + 1] = {0};
+    for (int i = 0, count = 0; i < MAX_SLOTS; i++) {
+        const struct slot *slot = &update->method->slots[i];
+        if (!is_needed(update, slot)) continue;
+        needed[count++] = slot->name;
+        taut_val part = taut_find(update->state, slot->name);
+        if (!part)
+            refuse(site, update->params, "%s: the state has no \"%s\": " REMEDY, method,
+                   slot->name);
+        else if (strcmp(slot->name, "step") != 0)
+            require_form(site, update, slot->name, part);
+    }
+    if (!update->state || !require_tree(site, method, "state", update->state, update->params))
+        return;
+    for (int i = 0; i < taut_leaf_count(update->state); i++)
+        if (!is_among(taut_leaf_path(update->state, i), needed))
+            refuse(site, update->params,
+                   "%s: these settings do not use the state's \"%s\": " REMEDY, method,
+                   taut_leaf_path(update->state, i));
+}
+
 taut_val taut_update_at(const char *site, const char *method, taut_val params, taut_val gradient,
                         taut_val *state, taut_val settings) {
     struct update update = {.settings = settings,
@@ -218,38 +274,22 @@ taut_val taut_update_at(const char *site, const char *method, taut_val params, t
                             .gradient = gradient,
                             .state = state ? *state : NULL};
     if (!prepare(site, &update, method)) return failed_value(site, params, gradient);
-    for (int i = 0; i < MIN(taut_leaf_count(params), taut_leaf_count(gradient)); i++)
-        if (strcmp(taut_leaf_path(params, i), taut_leaf_path(gradient, i)) == 0)
-            require_same_shape(site, "update", taut_leaf(params, i), taut_leaf(gradient, i));
-    if ((taut_rank(params) == TREE_RANK) != (taut_rank(gradient) == TREE_RANK))
-        return refuse(site, params, "taut_update: the gradient %s does not have the form of %s",
-                      taut_describe(gradient), taut_describe(params));
-    for (int i = 0; i < MAX_SLOTS; i++) {
-        const struct slot *slot = &update.method->slots[i];
-        if (is_needed(&update, slot) && !taut_find(update.state, slot->name))
-            return refuse(site, params,
-                          "%s: the state has no \"%s\": make it with taut_optimizer_init and the "
-                          "same settings",
-                          method, slot->name);
-    }
-    if (is_on(&update, "weight_decay") && strcmp(method, "adamw") == 0)
-        params = taut_mul(params, taut_sub(1, taut_mul(setting(&update, "lr"),
-                                                       setting(&update, "weight_decay"))));
-    else if (is_on(&update, "weight_decay"))
-        update.gradient = taut_add(gradient, taut_mul(setting(&update, "weight_decay"), params));
+    require_form(site, &update, "the gradient", gradient);
+    check_state(site, &update);
 
+    taut_val decay = setting(&update, "weight_decay");
+    if (is_on(&update, "weight_decay") && strcmp(method, "adamw") == 0)
+        params = taut_mul(params, taut_sub(1, taut_mul(setting(&update, "lr"), decay)));
+    else if (is_on(&update, "weight_decay"))
+        update.gradient = taut_add(gradient, taut_mul(decay, params));
     params = taut_sub(params, update.method->step(site, &update));
-    for (int i = 0; i < MIN(taut_leaf_count(params), taut_leaf_count(update.params)); i++)
-        if (!has_same_shape(site, taut_leaf(params, i), taut_leaf(update.params, i)))
-            return refuse(site, params, "%s: a setting broadcasts the parameter %s to %s", method,
-                          taut_describe(taut_leaf(update.params, i)),
-                          taut_describe(taut_leaf(params, i)));
+    require_form(site, &update, "with these settings the result", params);
     if (state) *state = update.state;
     return params;
 }
 
-void taut_apply_gradient_at(const char *site, const char *name, const char *method,
-                            taut_val gradient, taut_val params, taut_val settings) {
+void taut_apply_gradient_at(const char *site, const char *name, const char *method, taut_val params,
+                            taut_val gradient, taut_val settings) {
     taut_val state = taut_state(name, taut_optimizer_init(method, params, settings)), next = state;
     taut_assign(params, taut_update(method, params, gradient, &next, settings));
     taut_assign(state, next);
@@ -257,12 +297,15 @@ void taut_apply_gradient_at(const char *site, const char *name, const char *meth
 
 void taut_minimize_at(const char *site, const char *name, const char *method, taut_val loss,
                       taut_val params, taut_val settings) {
-    taut_apply_gradient(name, method, taut_grad(loss, params), params, settings);
+    taut_apply_gradient(name, method, params, taut_grad(loss, params), settings);
 }
 
 taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit) {
-    if (taut_number_of(limit) < 0)
+    if (taut_rank(limit) == TAUT_NUMBER_RANK && !(taut_number_of(limit) >= 0))
         return refuse(site, gradient, "taut_clip_by_norm: the limit is %g", taut_number_of(limit));
+    if (taut_rank(limit) != TAUT_NUMBER_RANK && taut_rank(limit) != 0)
+        return refuse(site, gradient, "taut_clip_by_norm: the limit is %s, not a scalar",
+                      taut_describe(limit));
     /* Not a minimum, whose derivative under an infinite limit would be NaN. */
     taut_val norm = taut_add(taut_norm(gradient), 1e-6);
     return taut_mul(gradient, taut_where(taut_less_equal(norm, limit), 1, taut_div(limit, norm)));

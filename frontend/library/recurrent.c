@@ -2,8 +2,10 @@
  * is one product outside it. */
 #include "frontend/library/library.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_LAYERS = 256 };
@@ -103,18 +105,18 @@ taut_val taut_recurrent_init_at(const char *site, const char *cell, taut_val key
     return taut_uniform_like(key, -bound, bound, form);
 }
 
-/* Returns the hidden state at each time, and replaces `*state`, which may be NULL, with the last.
- */
+/* Returns the hidden state at each time. `*state` is the first state or NULL, and gets the last. */
 static taut_val run_sweep(const char *site, const struct cell *cell, taut_val weights,
                           struct sweep sweep, taut_val x, taut_val *state) {
     taut_val recurrent = taut_get(weights, name_in(sweep, "weight_hh").text), outputs;
     int64_t hidden = taut_dim(recurrent, -1);
-    if (taut_dim(recurrent, 0) != cell->gates * hidden)
-        refuse(site, x, "taut_%s: the weight %s does not have %d gates", cell->name,
-               taut_describe(recurrent), cell->gates);
-    taut_val from_input =
-        apply_weights(site, cell->name, taut_get(weights, name_in(sweep, "weight_ih").text),
-                      taut_find(weights, name_in(sweep, "bias_ih").text), x);
+    taut_val incoming = taut_get(weights, name_in(sweep, "weight_ih").text);
+    if (taut_dim(recurrent, 0) != cell->gates * hidden ||
+        taut_dim(incoming, 0) != cell->gates * hidden)
+        refuse(site, x, "taut_%s: the weights %s and %s do not have %d gates", cell->name,
+               taut_describe(incoming), taut_describe(recurrent), cell->gates);
+    taut_val from_input = apply_weights(site, cell->name, incoming,
+                                        taut_find(weights, name_in(sweep, "bias_ih").text), x);
     taut_val zeros = taut_zeros(taut_graph_of(x), taut_dtype_of(x), taut_dim(x, 1), hidden);
     taut_val first = taut_tree("h", *state ? taut_get(*state, "h") : zeros);
     if (cell->has_c) first = taut_set(first, "c", *state ? taut_get(*state, "c") : zeros);
@@ -128,22 +130,54 @@ static taut_val run_sweep(const char *site, const struct cell *cell, taut_val we
     return outputs;
 }
 
+static bool is_parameter(const char *path, int layers, int directions) {
+    static const char *const kinds[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+    const char *number = strstr(path, "_l");
+    long layer = number ? strtol(number + strlen("_l"), NULL, 10) : -1;
+    for (int i = 0; layer >= 0 && layer < layers && i < COUNT_OF(kinds) * directions; i++) {
+        struct sweep sweep = {(int)layer, i % directions};
+        if (strcmp(name_in(sweep, kinds[i / directions]).text, path) == 0) return true;
+    }
+    return false;
+}
+
+/* The states in `start`, which may be the whole result of an earlier call. */
+static taut_val checked_start(const char *site, const struct cell *cell, taut_val start, taut_val x,
+                              int sweeps) {
+    const char *const *names = cell->has_c ? NAMES("h", "c", "output") : NAMES("h", "output");
+    if (!require_known(site, cell->name, "state", start, names, x))
+        return failed_value(site, x, start);
+    start = taut_select(start, cell->has_c ? "h|c" : "h");
+    for (int i = 0; i < taut_leaf_count(start); i++) {
+        taut_val state = taut_leaf(start, i);
+        if (taut_rank(state) != 3 || taut_dim(state, 0) != sweeps ||
+            taut_dim(state, 1) != taut_dim(x, 1))
+            return refuse(site, x, "taut_%s: the start %s is not [%d, %" PRId64 ", hidden]",
+                          cell->name, taut_describe(start), sweeps, taut_dim(x, 1));
+    }
+    return start;
+}
+
 taut_val taut_recurrent_at(const char *site, const char *cell, taut_val layer, taut_val x,
                            taut_val start) {
     const struct cell *kind = find_cell(site, cell, x);
-    if (!kind || taut_rank(x) != 3)
-        return refuse(site, taut_graph_of(x) ? x : layer,
-                      "taut_%s: %s is not [time, batch, features]", kind ? cell : "recurrent",
+    if (!kind || !require_tree(site, cell, "parameter", layer, x))
+        return failed_value(site, x, layer);
+    if (taut_rank(x) != 3)
+        return refuse(site, layer, "taut_%s: %s is not [time, batch, features]", cell,
                       taut_describe(x));
     int directions = taut_find(layer, "weight_hh_l0_reverse") ? 2 : 1, layers = 1;
     while (layers < MAX_LAYERS &&
            taut_find(layer, name_in((struct sweep){layers, false}, "weight_hh").text))
         layers++;
-    if (start && taut_dim(taut_get(start, "h"), 0) != layers * directions)
-        return refuse(site, x, "taut_%s: the start %s does not have %d layers and directions", cell,
-                      taut_describe(start), layers * directions);
-    /* The result of an earlier call may serve as the start. */
-    if (start) start = taut_select(start, kind->has_c ? "h|c" : "h");
+    for (int i = 0; i < taut_leaf_count(layer); i++)
+        if (!is_parameter(taut_leaf_path(layer, i), layers, directions))
+            return refuse(site, x,
+                          "%s has no parameter called \"%s\": it has weight_ih, weight_hh, bias_ih "
+                          "and bias_hh, for each of _l0 to _l%d%s",
+                          cell, taut_leaf_path(layer, i), layers - 1,
+                          directions > 1 ? ", and their _reverse" : "");
+    if (start) start = checked_start(site, kind, start, x, layers * directions);
 
     taut_val last[2 * MAX_LAYERS], outputs[2];
     for (int i = 0; i < layers * directions; i++) {

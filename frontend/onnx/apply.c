@@ -105,8 +105,7 @@ taut_val taut_onnx_tensors_at(const char *site, const taut_onnx *model, taut_gra
 static void check_leaves(struct call *call, taut_val tree, const member_list *members,
                          const char *role) {
     struct table paths = {0};
-    if (!tree || taut_rank(tree) != -1 || taut_graph_of(tree) != call->import->graph)
-        refuse_call(call, "the %ss are %s, not a tree of this graph", role, taut_describe(tree));
+    require_tree_of(call, tree, role);
     for (int i = 0; i < members->count; i++)
         table_add_name(&call->import->arena, &paths, members->items[i].path, members);
     for (int i = 0; i < taut_leaf_count(tree) && !has_failed(call); i++) {
@@ -185,6 +184,7 @@ static taut_val read_switch(struct call *call, const char *name, taut_val value)
 }
 
 static void read_settings(struct call *call, taut_val settings) {
+    if (settings) require_tree_of(call, settings, "setting");
     for (int i = 0; i < taut_leaf_count(settings); i++) {
         const char *name = taut_leaf_path(settings, i);
         taut_val value = taut_leaf(settings, i);
@@ -198,6 +198,17 @@ static void read_settings(struct call *call, taut_val settings) {
             refuse_call(call, "the settings are batch_statistics, dropout and key, not \"%s\"",
                         name);
     }
+}
+
+/* An exporter may leave these nodes out, and training would then not be what was asked for. */
+static void require_switched_nodes(struct call *call) {
+    const struct import *import = call->import;
+    if (taut_number_of(import->batch_statistics) == 1 && !import->has_batch_norm)
+        refuse_call(call, "batch_statistics is on, but the model has no BatchNormalization: an "
+                          "exporter folds it away unless it is told not to optimize");
+    if (taut_number_of(import->dropout) == 1 && !import->has_dropout)
+        refuse_call(call, "dropout is on, but the model has no Dropout: an exporter leaves it out "
+                          "in evaluation mode");
 }
 
 static taut_val latest_buffers(struct call *call) {
@@ -222,6 +233,7 @@ taut_val taut_onnx_apply_at(const char *site, const taut_onnx *model, taut_val w
     if (buffers) call->import->buffers = &latest;
     read_settings(call, settings);
     taut_val outputs = apply_model(call, weights, inputs);
+    require_switched_nodes(call);
     if (buffers) *buffers = latest_buffers(call);
     return end_import(call, model->outputs.count == 1 ? taut_leaf(outputs, 0) : outputs);
 }

@@ -5,13 +5,8 @@
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
-enum {
-    RAW,
-    CAPPED,
-    MASKED,
-    WEIGHTS,
-    STAGE_COUNT
-}; /* the scores, as the last output may have them */
+/* The scores, as the last output may have them. */
+enum { RAW, CAPPED, MASKED, WEIGHTS, STAGE_COUNT };
 
 /* To [batch, heads, time, width], from that or from [batch, time, heads * width]. */
 static taut_val split_heads(struct call *call, taut_val x, const char *heads) {

@@ -43,6 +43,12 @@ bool require_shape(struct call *call, taut_val x, const char *what, const int64_
     return !has_failed(call);
 }
 
+bool require_tree_of(struct call *call, taut_val tree, const char *what) {
+    if (taut_rank(tree) != TAUT_TREE_RANK || taut_graph_of(tree) != call->import->graph)
+        refuse_call(call, "the %ss are %s, not a tree of this graph", what, taut_describe(tree));
+    return !has_failed(call);
+}
+
 int axis_within(struct call *call, int64_t axis, int rank) {
     if (axis >= -rank && axis < rank) return (int)(axis < 0 ? axis + rank : axis);
     refuse_call(call, "axis %" PRId64 " is out of range for a tensor of rank %d", axis, rank);

@@ -22,6 +22,7 @@ struct import {
     struct table folded;
     bool sites_are_nodes; /* each node's site is the model's path and the node's number */
     taut_val batch_statistics, dropout, key; /* the settings; any may be NULL */
+    bool has_batch_norm, has_dropout;        /* among the nodes so far */
     int64_t keys_used;
     struct table *buffers; /* their latest values by name, if the user wants them */
 };
@@ -62,6 +63,7 @@ bool has_failed(const struct call *call);
 bool require_axes(struct call *call, taut_val x, int least, int most);
 bool require_count(struct call *call, struct ints list, int count, const char *what);
 bool require_shape(struct call *call, taut_val x, const char *what, const int64_t *dims, int rank);
+bool require_tree_of(struct call *call, taut_val tree, const char *what);
 /* An axis of a tensor with `rank` axes, counted from the front. */
 int axis_within(struct call *call, int64_t axis, int rank);
 

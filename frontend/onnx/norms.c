@@ -46,10 +46,12 @@ taut_val import_batch_norm(struct call *call) {
     double momentum = float_attribute(call, "momentum", 0.9);
     if (from_batch && call->import->buffers) update_buffers(call, momentum);
     if (has_outputs) set_running_outputs(call, from_batch, momentum);
+    call->import->has_batch_norm = true;
+    double eps = float_attribute(call, "epsilon", 1e-5);
+    if (from_batch) return taut_batch_norm_at(call->site, scale_and_bias(call), in[0], eps);
     taut_val running =
         taut_tree("running_mean", in[RUNNING_MEAN], "running_var", in[RUNNING_VARIANCE]);
-    return taut_batch_norm_at(call->site, scale_and_bias(call), from_batch ? NULL : running, in[0],
-                              float_attribute(call, "epsilon", 1e-5));
+    return taut_batch_norm_eval_at(call->site, scale_and_bias(call), running, in[0], eps);
 }
 
 taut_val import_group_norm(struct call *call) {
@@ -99,6 +101,7 @@ taut_val import_mean_variance_norm(struct call *call) {
 taut_val import_dropout(struct call *call) {
     struct import *import = call->import;
     taut_val x = call->inputs[0], factors = taut_ones_like(x);
+    import->has_dropout = true;
     bool training =
         (import->dropout ? taut_number_of(import->dropout) : known_number(call, 2, 0)) != 0;
     double rate = training ? known_number(call, 1, float_attribute(call, "ratio", 0.5)) : 0;

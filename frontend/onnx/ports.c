@@ -59,8 +59,7 @@ static bool is_open_dimension(struct call *call, const char *name) {
 }
 
 void read_sizes(struct call *call, struct sizes *sizes, taut_val given) {
-    if (given && taut_rank(given) != -1)
-        refuse_call(call, "the sizes are %s, not a tree of numbers", taut_describe(given));
+    if (given) require_tree_of(call, given, "size");
     for (int i = 0; i < taut_leaf_count(given) && !has_failed(call); i++) {
         const char *name = taut_leaf_path(given, i);
         double size = taut_number_of(taut_leaf(given, i));

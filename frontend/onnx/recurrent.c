@@ -129,8 +129,7 @@ static taut_val for_direction(struct call *call, int input, int direction) {
     return call->inputs[input] ? taut_index(call->inputs[input], 0, direction) : NULL;
 }
 
-/* The last state, with h at every step as "y". Past a sequence's end its state stays, and y is 0.
- */
+/* The last state, with h at every step as "y". Past a sequence's end h stays, and y is 0. */
 static taut_val run_direction(struct call *call, const struct layer *layer, int direction,
                               bool backwards) {
     struct cell cell = {.width = layer->width,

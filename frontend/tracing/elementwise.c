@@ -1,4 +1,4 @@
-/* Constants and elementwise calls: numbers take a type, shapes broadcast, and trees are mapped. */
+/* Elementwise calls: numbers take a type, shapes broadcast, and trees are mapped. */
 #include "frontend/tracing/tracer.h"
 
 #include "ir/interpret.h"
@@ -32,43 +32,6 @@ ir_value broadcast_node(taut_graph *graph, ir_value x, const struct type *shape)
     struct graph *body = body_of(graph);
     return build_broadcast(body, build_reshape(body, x, &kept), shape,
                            all_axes(leading) | stretched << leading);
-}
-
-taut_val taut_full_at(const char *site, taut_graph *graph, double number, taut_dtype dtype,
-                      const int64_t *dims, int32_t rank) {
-    if (!enter_graph(site, "full", graph)) return poison(graph);
-    struct type type = checked_type(graph, dtype, dims, rank);
-    return wrap_node(graph, node_of_number(graph, number, &type));
-}
-
-static taut_val fill_leaf(taut_graph *graph, struct leaf leaf, int index, const void *number) {
-    (void)index;
-    return wrap_node(graph,
-                     node_of_number(graph, *(const double *)number, type_of(graph, leaf.value)));
-}
-
-taut_val taut_full_like_at(const char *site, taut_val like, double number) {
-    return map_leaves(ENTER("full_like", like), like, fill_leaf, &number);
-}
-
-taut_val taut_literal_at(const char *site, taut_graph *graph, const void *elements,
-                         taut_dtype dtype, const int64_t *dims, int32_t rank) {
-    if (!enter_graph(site, "literal", graph)) return poison(graph);
-    struct type type = checked_type(graph, dtype, dims, rank);
-    if (!is_sound(graph)) return poison(graph);
-    if (type_elements(&type) == 0)
-        return wrap_node(graph, build_constant(body_of(graph), &type, 0));
-    if (!elements) return reject(graph, "the elements are NULL");
-    for (int64_t i = 0; type.dtype == DTYPE_BOOL && i < type_elements(&type); i++)
-        if (((const uint8_t *)elements)[i] > 1) return reject(graph, "a bool is neither 0 nor 1");
-    return wrap_node(graph, build_literal(body_of(graph), &type, elements));
-}
-
-taut_val taut_arange_at(const char *site, taut_graph *graph, taut_dtype dtype, int64_t count) {
-    if (!enter_graph(site, "arange", graph)) return poison(graph);
-    struct type type = checked_type(graph, dtype, &count, 1);
-    node_of_number(graph, (double)MAX(count, 1) - 1, &type); /* the last must fit */
-    return wrap_node(graph, build_iota(body_of(graph), &type, 0));
 }
 
 static taut_val cast_leaf(taut_graph *graph, struct leaf leaf, int index, const void *dtype) {
@@ -160,12 +123,17 @@ static taut_val apply_to_leaf(taut_graph *graph, struct leaf leaf, int index, co
     return result;
 }
 
-/* One primitive, on behalf of the call with this name. */
-static taut_val apply(const char *site, const char *name, struct application application) {
+struct call {
+    const char *site, *name;
+    taut_val x, y, z;
+};
+
+/* One primitive, on behalf of a call. */
+static taut_val apply(struct call call, struct application application) {
     const taut_val *operands = application.operands;
     int arity = op_table[application.op].arity;
     if (are_numbers(operands, arity)) return fold_numbers(application.op, operands);
-    taut_graph *graph = enter_with(site, name, operands, arity);
+    taut_graph *graph = enter_with(call.site, call.name, operands, arity);
     taut_val form = operands[0];
     for (int i = 1; i < arity && is_sound(graph); i++) {
         if (is_tree(operands[i]) && is_tree(form)) check_paths(graph, form, operands[i]);
@@ -174,7 +142,7 @@ static taut_val apply(const char *site, const char *name, struct application app
     return map_leaves(graph, form, apply_to_leaf, &application);
 }
 
-#define APPLY(op, ...) apply(site, name, (struct application){OP_##op, {__VA_ARGS__}})
+#define APPLY(op, ...) apply(call, (struct application){OP_##op, {__VA_ARGS__}})
 
 /* The square of a norm is the sum under its root, which is smooth at the origin. */
 static taut_val square_leaf(taut_graph *graph, struct leaf leaf, int index, const void *context) {
@@ -182,33 +150,60 @@ static taut_val square_leaf(taut_graph *graph, struct leaf leaf, int index, cons
     return apply_to_leaf(graph, leaf, index, context);
 }
 
-/* The calls that are not primitives. False if there is none of this name. */
-static bool compose(const char *site, const char *name, taut_val x, taut_val y, taut_val z,
-                    taut_val *result) {
-    if (strcmp(name, "square") == 0)
-        *result = is_plain_number(x) ? APPLY(MUL, x, x)
-                                     : map_leaves(ENTER(name, x), x, square_leaf,
-                                                  &(struct application){OP_MUL, {x, x}});
-    else if (strcmp(name, "ceil") == 0)
-        *result = APPLY(NEG, APPLY(FLOOR, APPLY(NEG, x)));
-    else if (strcmp(name, "rsqrt") == 0)
-        *result = APPLY(DIV, taut_number(1), APPLY(SQRT, x));
-    else if (strcmp(name, "is_nan") == 0)
-        *result = APPLY(NOT_EQUAL, x, x);
-    else if (strcmp(name, "is_finite") == 0)
-        *result = APPLY(LESS, APPLY(ABS, x), taut_number(INFINITY));
-    else if (strcmp(name, "greater") == 0)
-        *result = APPLY(LESS, y, x);
-    else if (strcmp(name, "greater_equal") == 0)
-        *result = APPLY(LESS_EQUAL, y, x);
-    else if (strcmp(name, "clamp") == 0)
-        *result = APPLY(MINIMUM, APPLY(MAXIMUM, x, y), z);
-    else if (strcmp(name, "lerp") == 0)
-        *result = APPLY(ADD, x, APPLY(MUL, z, APPLY(SUB, y, x)));
-    else
-        return false;
-    return true;
+static taut_val trace_square(struct call call) {
+    if (is_plain_number(call.x)) return APPLY(MUL, call.x, call.x);
+    return map_leaves(enter_with(call.site, call.name, &call.x, 1), call.x, square_leaf,
+                      &(struct application){OP_MUL, {call.x, call.x}});
 }
+
+static taut_val trace_ceil(struct call call) {
+    return APPLY(NEG, APPLY(FLOOR, APPLY(NEG, call.x)));
+}
+
+static taut_val trace_rsqrt(struct call call) {
+    return APPLY(DIV, taut_number(1), APPLY(SQRT, call.x));
+}
+
+static taut_val trace_is_nan(struct call call) {
+    return APPLY(NOT_EQUAL, call.x, call.x);
+}
+
+static taut_val trace_is_finite(struct call call) {
+    return APPLY(LESS, APPLY(ABS, call.x), taut_number(INFINITY));
+}
+
+static taut_val trace_greater(struct call call) {
+    return APPLY(LESS, call.y, call.x);
+}
+
+static taut_val trace_greater_equal(struct call call) {
+    return APPLY(LESS_EQUAL, call.y, call.x);
+}
+
+static taut_val trace_clamp(struct call call) {
+    return APPLY(MINIMUM, APPLY(MAXIMUM, call.x, call.y), call.z);
+}
+
+static taut_val trace_lerp(struct call call) {
+    return APPLY(ADD, call.x, APPLY(MUL, call.z, APPLY(SUB, call.y, call.x)));
+}
+
+/* The calls that are not primitives. */
+static const struct {
+    const char *name;
+    int arity;
+    taut_val (*trace)(struct call call);
+} formulas[] = {
+    {"square", 1, trace_square},
+    {"ceil", 1, trace_ceil},
+    {"rsqrt", 1, trace_rsqrt},
+    {"is_nan", 1, trace_is_nan},
+    {"is_finite", 1, trace_is_finite},
+    {"greater", 2, trace_greater},
+    {"greater_equal", 2, trace_greater_equal},
+    {"clamp", 3, trace_clamp},
+    {"lerp", 3, trace_lerp},
+};
 
 /* The rest of the elementwise primitives are the compiler's own. */
 static bool is_public(enum op op) {
@@ -218,10 +213,15 @@ static bool is_public(enum op op) {
 
 taut_val taut_elementwise_at(const char *site, const char *name, taut_val x, taut_val y,
                              taut_val z) {
+    struct call call = {site, name, x, y, z};
+    int given = z ? 3 : y ? 2 : 1;
     for (enum op op = 0; name && op < OP_COUNT; op++)
-        if (is_public(op) && strcmp(op_table[op].name, name) == 0)
-            return apply(site, name, (struct application){op, {x, y, z}});
-    taut_val result = NULL;
-    if (name && compose(site, name, x, y, z, &result)) return result;
-    return reject(ENTER("elementwise", x), "there is no operation called \"%s\"", name ? name : "");
+        if (is_public(op) && given <= op_table[op].arity && strcmp(op_table[op].name, name) == 0)
+            return apply(call, (struct application){op, {x, y, z}});
+    for (int i = 0; name && i < COUNT_OF(formulas); i++)
+        if (given <= formulas[i].arity && strcmp(formulas[i].name, name) == 0)
+            return formulas[i].trace(call);
+    return reject(enter_with(site, "elementwise", (taut_val[]){x, y, z}, given),
+                  "no operation called \"%s\" takes %d operand%s", name ? name : "", given,
+                  given > 1 ? "s" : "");
 }

@@ -9,18 +9,21 @@ static bool check_outside_blocks(taut_graph *graph) {
     return is_sound(graph);
 }
 
+static bool check_name(taut_graph *graph, const char *name) {
+    if (!name) reject(graph, "the name is NULL");
+    return is_sound(graph);
+}
+
 /* The full name of a leaf, which no other port in its role may have. NULL on failure. */
 static const char *claim_name(taut_graph *graph, enum role role, const char *name,
                               const char *path) {
-    const char *full = join_paths(graph, name ? name : "", path);
+    const char *full = join_paths(graph, name, path);
     if (!full) return NULL;
     const struct origin *first = table_find_name(&graph->names[role], full);
-    if (!name || !*full) reject(graph, "the name is empty");
+    if (!*full) reject(graph, "the name is empty");
     if (first) reject(graph, "the name \"%s\" was taken at %s:%d", full, first->file, first->line);
-    return is_sound(graph) &&
-                   table_add_name(&graph->arena, &graph->names[role], full, graph->origin)
-               ? full
-               : NULL;
+    if (!is_sound(graph)) return NULL;
+    return table_add_name(&graph->arena, &graph->names[role], full, graph->origin) ? full : NULL;
 }
 
 /* State if it has an initial value, and otherwise an input. */
@@ -48,7 +51,7 @@ static taut_val add_source(taut_graph *graph, const char *name, const char *path
 
 taut_val taut_input_at(const char *site, taut_graph *graph, const char *name, taut_dtype dtype,
                        const int64_t *dims, int32_t rank) {
-    if (!enter_graph(site, "input", graph)) return poison(graph);
+    if (!enter_graph(site, "input", graph) || !check_name(graph, name)) return poison(graph);
     return add_source(graph, name, "", checked_type(graph, dtype, dims, rank), NULL);
 }
 
@@ -60,7 +63,7 @@ static taut_val state_for_leaf(taut_graph *graph, struct leaf leaf, int index, c
 
 taut_val taut_state_at(const char *site, const char *name, taut_val initial) {
     taut_graph *graph = ENTER("state", initial);
-    if (!is_sound(graph) || !check_outside_blocks(graph)) return poison(graph);
+    if (!check_name(graph, name) || !check_outside_blocks(graph)) return poison(graph);
     return map_leaves(graph, initial, state_for_leaf, name);
 }
 
@@ -73,7 +76,8 @@ void taut_assign_at(const char *site, taut_val state, taut_val value) {
         struct leaf leaf = leaf_of(state, i);
         struct source *source = leaf.value->state;
         if (!source) {
-            reject(graph, "the target%s%s is not state", *leaf.path ? " at " : "", leaf.path);
+            reject(graph, "the target%s%s is not state: it must come from taut_state, unchanged",
+                   *leaf.path ? " at " : "", leaf.path);
         } else if (source->assigned) {
             reject(graph, "\"%s\" was already assigned at %s:%d", source->port.name,
                    source->assigned->file, source->assigned->line);
@@ -104,12 +108,12 @@ static void add_watches(taut_graph *graph, const char *name, taut_val value) {
 
 void taut_output_at(const char *site, const char *name, taut_val value) {
     taut_graph *graph = ENTER("output", value);
-    if (is_sound(graph) && check_outside_blocks(graph)) add_watches(graph, name, value);
+    if (check_name(graph, name) && check_outside_blocks(graph)) add_watches(graph, name, value);
 }
 
 void taut_watch_at(const char *site, const char *name, taut_val value) {
     taut_graph *graph = ENTER("watch", value);
-    if (!is_sound(graph)) return;
+    if (!check_name(graph, name)) return;
     for (const struct block *block = graph->block; block; block = block->parent)
         if (block->kind == BLOCK_CUSTOM)
             reject(graph, "nothing can be watched inside the custom rule begun at %s:%d",

@@ -130,6 +130,8 @@ static taut_val draw_tensor(taut_graph *graph, struct draw draw, const struct ty
                          {"normal", FLOATS, draw_normal},
                          {"randint", INTEGERS, draw_integers}};
 
+    if (!isfinite(draw.a) || !isfinite(draw.b))
+        return reject(graph, "%g and %g must both be finite", draw.a, draw.b);
     for (int i = 0; i < COUNT_OF(distributions); i++) {
         if (strcmp(distributions[i].name, draw.distribution) != 0) continue;
         if (!(distributions[i].dtypes >> type->dtype & 1))

@@ -65,13 +65,13 @@ static taut_val reduce_tensor(const struct request *request, taut_val tensor) {
     for (int axis = 0; axis < kept.rank; axis++)
         if (axis_in(axes, axis)) kept.dims[axis] = 1;
     x = request->reduction->make(body_of(graph), request->reduction->op, x, axes);
-    return wrap_node(graph,
-                     request->keep && request->axes ? build_reshape(body_of(graph), x, &kept) : x);
+    return wrap_node(graph, request->keep ? build_reshape(body_of(graph), x, &kept) : x);
 }
 
 static taut_val reduce_with(const struct request *request, const char *name, taut_val x,
                             bool keep) {
-    return taut_reduce_at(request->site, name, x, keep, request->axes, request->count);
+    return taut_reduce_at(request->site, name, x, keep && request->axes, request->axes,
+                          request->count);
 }
 
 static taut_val mean_formula(const struct request *request, taut_val x) {
@@ -155,6 +155,8 @@ taut_val taut_reduce_at(const char *site, const char *name, taut_val x, int32_t 
     for (int i = 0; name && i < COUNT_OF(reductions); i++)
         if (strcmp(reductions[i].name, name) == 0) request.reduction = &reductions[i];
     if (!request.reduction) return reject(graph, "there is no such reduction");
+    if (!axes && (count || keep))
+        return reject(graph, "the list of axes is NULL, so its count and `keep` must be 0");
     for (int i = 0; i < leaf_count(x); i++) {
         const struct type *type = type_of(graph, leaf_of(x, i).value);
         if (!(request.reduction->dtypes >> type->dtype & 1))

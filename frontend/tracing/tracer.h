@@ -175,6 +175,12 @@ const struct graph *close_body(taut_graph *graph, const struct block *block,
 /* By name, so that their order does not depend on that of tracing. */
 void sort_watches(struct block *block);
 
+/* Derivatives (derivatives.c). */
+
+/* The nodes of y and then of `wrt`, once it is checked that the one can be differentiated by the
+ * other. */
+value_list derivative_operands(taut_graph *graph, taut_val y, taut_val wrt, bool allow_unused);
+
 /* Broadcasting (elementwise.c). */
 
 /* Widens `shape` so that `other` broadcasts to it too. False if it cannot. */

@@ -113,7 +113,6 @@ static taut_val sorted_tree(taut_graph *graph, leaf_list list) {
 }
 
 static taut_val set_path(taut_graph *graph, taut_val tree, const char *path, taut_val value) {
-    if (!check_path(graph, path)) return poison(graph);
     leaf_list leaves = {0};
     for (int i = 0; i < tree->count; i++)
         if (compare_start(tree->leaves[i].path, path, '.') != 0 &&
@@ -128,6 +127,15 @@ static taut_val set_path(taut_graph *graph, taut_val tree, const char *path, tau
     return sorted_tree(graph, leaves);
 }
 
+/* One call must not drop a value that it was given. */
+static bool check_kept(taut_graph *graph, const char *const *paths, int latest) {
+    const char *path = paths[latest];
+    for (int i = 0; i < latest; i++)
+        if (strcmp(paths[i], path) == 0 || compare_start(paths[i], path, '.') == 0)
+            reject(graph, "\"%s\" is given, and then replaced by \"%s\"", paths[i], path);
+    return is_sound(graph);
+}
+
 taut_val taut_set_at(const char *site, taut_val tree, const char *const *paths,
                      const taut_val *values, int32_t count) {
     taut_graph *graph =
@@ -136,7 +144,8 @@ taut_val taut_set_at(const char *site, taut_val tree, const char *const *paths,
     if (!is_sound(graph) || (tree && !check_tree(graph, tree))) return poison(graph);
     if (!tree) tree = taut_empty(graph);
     for (int i = 0; i < count && is_sound(ENTER("set", tree, values[i])); i++)
-        tree = set_path(graph, tree, paths[i], values[i]);
+        if (check_path(graph, paths[i]) && check_kept(graph, paths, i))
+            tree = set_path(graph, tree, paths[i], values[i]);
     return is_sound(graph) ? tree : poison(graph);
 }
 

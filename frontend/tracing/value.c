@@ -156,9 +156,9 @@ static bool is_readable(taut_val value) {
 }
 
 int32_t taut_rank(taut_val value) {
-    if (is_plain_number(value)) return -2;
+    if (is_plain_number(value)) return TAUT_NUMBER_RANK;
     if (!is_readable(value)) return 0;
-    return is_tree(value) ? -1 : value->node->type.rank;
+    return is_tree(value) ? TAUT_TREE_RANK : value->node->type.rank;
 }
 
 int64_t taut_dim_at(const char *site, taut_val tensor, int64_t axis) {
@@ -189,6 +189,8 @@ taut_dtype taut_dtype_of(taut_val value) {
 const char *taut_describe(taut_val value) {
     if (!value) return "NULL";
     if (is_plain_number(value)) return "a number";
+    if (value == &stray_value)
+        return "a value with no graph (a tree of numbers needs taut_settings)";
     if (!is_readable(value)) return "a failed value";
     struct text text = {.arena = &value->graph->arena};
     if (is_tree(value)) text_put(&text, "{");

@@ -1,7 +1,7 @@
 /* Layers, activations and losses, with PyTorch's meanings, defaults, names and weight layouts.
  * A layer is a tree of weights, which an _init call makes, and a function of that tree and an
- * input, which ignores any leaf that it does not know. The short macros supply PyTorch's defaults;
- * the _at functions take every setting. */
+ * input. A leaf that it does not know is an error, in its weights as in its settings. The short
+ * macros supply PyTorch's defaults; the _at functions take every setting. */
 #ifndef TAUT_LAYERS_H
 #define TAUT_LAYERS_H
 
@@ -51,7 +51,8 @@ TAUT_API taut_val taut_conv_transpose_at(const char *site, taut_val layer, taut_
 /* {weight}: `count` rows of `width`, from the standard normal. Integer ids choose rows. */
 #define taut_embedding_init(key, dtype, count, width)                                              \
     taut_tree("weight", taut_normal(key, 0, 1, dtype, count, width))
-#define taut_embedding(layer, ids) taut_take(taut_get(layer, "weight"), ids, 0)
+TAUT_API taut_val taut_embedding_at(const char *site, taut_val layer, taut_val ids);
+#define taut_embedding(layer, ids) taut_embedding_at(TAUT_HERE, layer, ids)
 
 /* Pooling of x[batch, channels, space...]. `kind` is "max" or "avg"; an average counts its padding.
  * In the macros the stride is the size. */
@@ -60,22 +61,25 @@ TAUT_API taut_val taut_pool_at(const char *site, const char *kind, taut_val x, i
 #define taut_max_pool(x, size) taut_pool_at(TAUT_HERE, "max", x, size, size, 0)
 #define taut_avg_pool(x, size) taut_pool_at(TAUT_HERE, "avg", x, size, size, 0)
 
-/* Norms: {weight, bias}. Either may be left out, and the layer may be NULL. */
+/* Norms: {weight, bias}. Either may be left out, or the layer may be NULL. `eps` is added to the
+ * variance. */
 
 /* Ones and zeros. The macro ends with their type: taut_norm_init(graph, TAUT_F32, 64). */
 TAUT_API taut_val taut_norm_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
                                     const int64_t *dims, int32_t rank);
 #define taut_norm_init(graph, ...) taut_norm_init_at(TAUT_HERE, graph, TAUT_TYPE_(__VA_ARGS__))
 
-/* Of x[batch, channels, space...]: by the batch's own statistics if `running` is NULL, and
- * otherwise by its running_mean and running_var. */
-TAUT_API taut_val taut_batch_norm_at(const char *site, taut_val layer, taut_val running, taut_val x,
-                                     double eps);
-#define taut_batch_norm(layer, x) taut_batch_norm_at(TAUT_HERE, layer, NULL, x, 1e-5)
+/* Of x[batch, channels, space...]: by the batch's own statistics, or by the running ones. As in a
+ * state_dict, `layer` and `running` may be one tree, which may also hold num_batches_tracked. */
+TAUT_API taut_val taut_batch_norm_at(const char *site, taut_val layer, taut_val x, double eps);
+TAUT_API taut_val taut_batch_norm_eval_at(const char *site, taut_val layer, taut_val running,
+                                          taut_val x, double eps);
+#define taut_batch_norm(layer, x) taut_batch_norm_at(TAUT_HERE, layer, x, 1e-5)
 #define taut_batch_norm_eval(layer, running, x)                                                    \
-    taut_batch_norm_at(TAUT_HERE, layer, running, x, 1e-5)
+    taut_batch_norm_eval_at(TAUT_HERE, layer, running, x, 1e-5)
 
-/* {running_mean, running_var}: as they start, and after the batch x, for taut_assign. */
+/* {running_mean, running_var}: as they start, and after the batch x, for taut_assign. The batch's
+ * mean and unbiased variance count for a share of `momentum`, and carry no derivative. */
 TAUT_API taut_val taut_running_init_at(const char *site, taut_graph *graph, taut_dtype dtype,
                                        int64_t channels);
 TAUT_API taut_val taut_running_update_at(const char *site, taut_val running, taut_val x,
@@ -98,11 +102,10 @@ TAUT_API taut_val taut_group_norm_at(const char *site, taut_val layer, taut_val 
                                      double eps);
 #define taut_group_norm(layer, x, groups) taut_group_norm_at(TAUT_HERE, layer, x, groups, 1e-5)
 
-/* Attention. A mask may be NULL. One of floats is added to the scores. A query that may attend to
- * nothing gives zeros. */
+/* Attention. A mask is NULL, or broadcasts to the scores; one of floats is added to them. A query
+ * that may attend to nothing gives zeros. */
 
-/* scaled_dot_product_attention, over [..., time, width]. In a bool mask, true lets a pair attend.
- */
+/* scaled_dot_product_attention, of [..., time, width]. In a bool mask, true lets a pair attend. */
 TAUT_API taut_val taut_attention_at(const char *site, taut_val query, taut_val key, taut_val value,
                                     taut_val mask);
 #define taut_attention(query, key, value, mask)                                                    \
@@ -139,14 +142,15 @@ TAUT_API taut_val taut_recurrent_init_at(const char *site, const char *cell, tau
     taut_recurrent_init_at(TAUT_HERE, "lstm", key, dtype, in, hidden, layers, 0)
 
 /* From x[time, batch, in] to {output, h}, and c for an LSTM. `start` holds h and c, which are
- * [layers * directions, batch, hidden], or is NULL for zeros. */
+ * [layers * directions, batch, hidden], as an earlier result does, or is NULL for zeros. */
 TAUT_API taut_val taut_recurrent_at(const char *site, const char *cell, taut_val layer, taut_val x,
                                     taut_val start);
 #define taut_rnn(layer, x, start) taut_recurrent_at(TAUT_HERE, "rnn", layer, x, start)
 #define taut_gru(layer, x, start) taut_recurrent_at(TAUT_HERE, "gru", layer, x, start)
 #define taut_lstm(layer, x, start) taut_recurrent_at(TAUT_HERE, "lstm", layer, x, start)
 
-/* Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). */
+/* Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). The same key
+ * gives the same mask. */
 TAUT_API taut_val taut_dropout_at(const char *site, taut_val x, taut_val key, double rate);
 #define taut_dropout(x, key, rate) taut_dropout_at(TAUT_HERE, x, key, rate)
 
@@ -172,9 +176,9 @@ TAUT_API taut_val taut_softmax_at(const char *site, taut_val x, int64_t axis, in
 
 /* Losses. `reduction` is "mean", "sum" or "none". */
 
-/* `name` is that of a macro below, without "taut_", and `width` its third argument. A tensor target
- * has x's shape. kl_div takes log-probabilities and probabilities; its mean is over axis 0 alone.
- */
+/* `name` is that of a macro below, without "taut_", and `width` its third argument or 0. The target
+ * is a number, or has x's shape. kl_div takes log-probabilities and probabilities, and its mean is
+ * the sum divided by the length of axis 0. */
 TAUT_API taut_val taut_loss_at(const char *site, const char *name, taut_val x, taut_val target,
                                double width, const char *reduction);
 #define TAUT_LOSS_(name, x, target, width)                                                         \

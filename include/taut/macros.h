@@ -1,5 +1,6 @@
 /* How a call such as taut_mul(x, 0.5) reaches an exported function. Each call is a macro for a
- * function whose name ends in _at, and whose first argument is the call's site. */
+ * function whose name ends in _at, and whose first argument is the call's site. Names that end
+ * in an underscore are these headers' own, and may change: do not use them. */
 #ifndef TAUT_MACROS_H
 #define TAUT_MACROS_H
 
@@ -11,8 +12,8 @@ typedef const struct taut_value *taut_val;
 /* A number as a value. It belongs to no graph, and takes the type of the tensor that it meets. */
 TAUT_API taut_val taut_number(double number);
 
-/* The site, as "file:line". A library reports its caller's line by taking a `const char *site`,
- * and defining TAUT_HERE as `site` before it includes these headers. */
+/* The site, as "file:line"; NULL if it is not known. A library reports its caller's line by taking
+ * a `const char *site`, and defining TAUT_HERE as `site` before it includes these headers. */
 #ifndef TAUT_HERE
 #define TAUT_HERE TAUT_THIS_LINE
 #endif

@@ -12,6 +12,7 @@ typedef struct taut_onnx taut_onnx;
 /* Reads and checks a model, with any weights that it keeps in other files of its folder. NULL only
  * if memory ran out: after any other failure, every call on the model fails with that cause. */
 TAUT_API taut_onnx *taut_onnx_read(const char *path);
+/* It accepts NULL. */
 TAUT_API void taut_onnx_free(taut_onnx *model);
 /* Why the model could not be read, or NULL. */
 TAUT_API const char *taut_onnx_error(const taut_onnx *model);
@@ -45,8 +46,9 @@ TAUT_API taut_status taut_onnx_load(const taut_onnx *model, taut_store *store, c
  *   dropout           1 or 0: turns the model's dropout on or off
  *   key               the key that dropout needs when it is on
  *
- * The first two are by default as they were exported.
- * Unless `buffers` is NULL, it gets every buffer as it is after this batch, for taut_assign. */
+ * The first two are by default as they were exported, and can be 1 only if the model has such
+ * nodes. Unless `buffers` is NULL, it gets every buffer as it is after this batch, for taut_assign.
+ */
 TAUT_API taut_val taut_onnx_apply_at(const char *site, const taut_onnx *model, taut_val weights,
                                      taut_val inputs, taut_val settings, taut_val *buffers);
 #define taut_onnx_apply(model, weights, inputs)                                                    \

@@ -28,7 +28,7 @@ TAUT_API taut_val taut_literal_at(const char *site, taut_graph *graph, const voi
 #define taut_literal(graph, elements, ...)                                                         \
     taut_literal_at(TAUT_HERE, graph, elements, TAUT_TYPE_(__VA_ARGS__))
 
-/* 0, 1, ..., count - 1. */
+/* The vector 0, 1, ..., count - 1. */
 TAUT_API taut_val taut_arange_at(const char *site, taut_graph *graph, taut_dtype dtype,
                                  int64_t count);
 #define taut_arange(graph, dtype, count) taut_arange_at(TAUT_HERE, graph, dtype, count)
@@ -102,7 +102,7 @@ TAUT_API taut_val taut_elementwise_at(const char *site, const char *name, taut_v
 TAUT_API taut_val taut_cast_at(const char *site, taut_val x, taut_dtype dtype);
 #define taut_cast(x, dtype) taut_cast_at(TAUT_HERE, x, dtype)
 
-/* Views. They cost nothing at run time. */
+/* Views, which move elements without changing them. */
 
 /* `name` is that of a macro below, without "taut_", and `numbers` are its arguments after x. */
 TAUT_API taut_val taut_view_at(const char *site, const char *name, taut_val x,
@@ -133,7 +133,7 @@ TAUT_API taut_val taut_pad_at(const char *site, taut_val x, double fill, const i
                               int32_t count);
 #define taut_pad(x, fill, ...) taut_pad_at(TAUT_HERE, x, fill, TAUT_INTS(__VA_ARGS__))
 
-/* Joins parts along an axis that they have or, if `stack`, along a new one. */
+/* Joins one or more parts along an axis that they have or, if `stack`, along a new one. */
 TAUT_API taut_val taut_concat_at(const char *site, int64_t axis, const taut_val *parts,
                                  int32_t count, int32_t stack);
 #define taut_concat(axis, ...) taut_concat_at(TAUT_HERE, axis, TAUT_VALS(__VA_ARGS__), 0)
@@ -145,7 +145,8 @@ TAUT_API taut_val taut_concat_at(const char *site, int64_t axis, const taut_val 
  * `argmax` and `argmin` give the row-major position of the first extreme among the axes: an i32, or
  * an i64 if they hold 2^31 elements or more. */
 
-/* `name` is that of a macro below, without "taut_" or a suffix. `axes` is NULL for everything. */
+/* `name` is that of a macro below, without "taut_" or a suffix. For everything, `axes` is NULL
+ * and `keep` and `count` are 0. */
 TAUT_API taut_val taut_reduce_at(const char *site, const char *name, taut_val x, int32_t keep,
                                  const int64_t *axes, int32_t count);
 #define TAUT_REDUCE_(name, x, keep, ...) taut_reduce_at(TAUT_HERE, name, x, keep, __VA_ARGS__)
@@ -254,7 +255,8 @@ TAUT_API taut_val taut_key_fold_at(const char *site, taut_val key, taut_val data
 #define taut_key_fold(key, data) taut_key_fold_at(TAUT_HERE, key, TAUT_VAL(data))
 
 /* `distribution` is "uniform", over [a, b); "normal", with mean a and deviation b; or "randint",
- * over the integers in [a, b). The macros end with a type: taut_normal(key, 0, 1, TAUT_F32, 8). */
+ * over the integers in [a, b). Both are finite.
+ * The macros end with a type: taut_normal(key, 0, 1, TAUT_F32, 8). */
 TAUT_API taut_val taut_random_at(const char *site, const char *distribution, taut_val key, double a,
                                  double b, taut_dtype dtype, const int64_t *dims, int32_t rank);
 #define taut_uniform(key, low, high, ...)                                                          \

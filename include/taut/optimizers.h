@@ -11,7 +11,9 @@
  *
  * Each also takes weight_decay. eps_root is added under the square root. `settings` is a tree of
  * them, or the rate alone, or NULL. A setting is a number, a tensor, or a tree with the parameters'
- * paths. State is a tree, such as {step, exp_avg, exp_avg_sq}, of only what the settings need. */
+ * paths. Numbers are not negative, and the betas, alpha and dampening are below 1. nesterov,
+ * amsgrad and centered are the number 0 or 1. Any other name is an error. State is a tree, such as
+ * {step, exp_avg, exp_avg_sq}, of just what the settings need. */
 #ifndef TAUT_OPTIMIZERS_H
 #define TAUT_OPTIMIZERS_H
 
@@ -23,8 +25,8 @@ TAUT_API taut_val taut_optimizer_init_at(const char *site, const char *method, t
 #define taut_optimizer_init(method, params, settings)                                              \
     taut_optimizer_init_at(TAUT_HERE, method, params, TAUT_VAL_OR_NULL_(settings))
 
-/* One update. Returns the next parameters, and replaces `*state` with the next state. `state` may
- * be NULL for SGD without momentum. */
+/* One update, by a gradient with the paths and shapes of `params`. Returns the next parameters, and
+ * replaces `*state` with the next state. `state` may be NULL for SGD without momentum. */
 TAUT_API taut_val taut_update_at(const char *site, const char *method, taut_val params,
                                  taut_val gradient, taut_val *state, taut_val settings);
 #define taut_update(method, params, gradient, state, settings)                                     \
@@ -39,11 +41,12 @@ TAUT_API void taut_minimize_at(const char *site, const char *name, const char *m
 
 /* The same with a gradient of your own, such as one that was clipped or had noise added. */
 TAUT_API void taut_apply_gradient_at(const char *site, const char *name, const char *method,
-                                     taut_val gradient, taut_val params, taut_val settings);
-#define taut_apply_gradient(name, method, gradient, params, settings)                              \
-    taut_apply_gradient_at(TAUT_HERE, name, method, gradient, params, TAUT_VAL_OR_NULL_(settings))
+                                     taut_val params, taut_val gradient, taut_val settings);
+#define taut_apply_gradient(name, method, params, gradient, settings)                              \
+    taut_apply_gradient_at(TAUT_HERE, name, method, params, gradient, TAUT_VAL_OR_NULL_(settings))
 
-/* clip_grad_norm_: scales a tree so that its norm, over all the leaves, is at most `limit`. */
+/* clip_grad_norm_: scales a tree so that its norm, over all the leaves, is at most `limit`, which
+ * is a number or a scalar. */
 TAUT_API taut_val taut_clip_by_norm_at(const char *site, taut_val gradient, taut_val limit);
 #define taut_clip_by_norm(gradient, limit)                                                         \
     taut_clip_by_norm_at(TAUT_HERE, gradient, TAUT_VAL(limit))

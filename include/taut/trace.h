@@ -2,7 +2,11 @@
  *
  * Errors are sticky. A graph keeps its first error, later calls on it return a harmless value, and
  * compiling it fails: check once, with taut_graph_error. A graph takes one call at a time, and
- * separate graphs share nothing. Strings and arrays that a call is given are copied. */
+ * separate graphs share nothing. Strings and arrays that a call is given are copied. An argument
+ * may be NULL only where its call says so, and an int32_t that is a switch is on unless it is 0.
+ *
+ * A call finds its graph through its values. One that is given only numbers or NULL does nothing,
+ * and its result is refused by the next call that has a graph. */
 #ifndef TAUT_TRACE_H
 #define TAUT_TRACE_H
 
@@ -12,11 +16,11 @@
 
 /* NULL if memory ran out. Every call accepts that NULL, and taut_graph_error explains it. */
 TAUT_API taut_graph *taut_graph_new(void);
-/* Frees the graph's values, and the strings that it returned, too. */
+/* Its values, and the strings that it returned, end with it. Programs made from it do not. */
 TAUT_API void taut_graph_free(taut_graph *graph);
 /* The first error, as "file:line: cause", or NULL if there has been none. */
 TAUT_API const char *taut_graph_error(const taut_graph *graph);
-/* NULL for a number. */
+/* The graph that owns a value; NULL for a number, or for NULL. */
 TAUT_API taut_graph *taut_graph_of(taut_val value);
 
 /* Makes `message` the graph's error, unless it has one. Returns a harmless value. */
@@ -29,14 +33,15 @@ TAUT_API void taut_scope_end_at(const char *site, taut_graph *graph);
 #define taut_scope_begin(graph, name) taut_scope_begin_at(TAUT_HERE, graph, name)
 #define taut_scope_end(graph) taut_scope_end_at(TAUT_HERE, graph)
 
-/* Inputs, outputs and state. A tree's leaves are named NAME.PATH, or PATH if the name is empty. */
+/* Inputs, outputs and state. A tree's leaves are named NAME.PATH, or PATH if the name is empty.
+ * No two inputs may have one name; likewise outputs, and state. */
 
 /* taut_input(graph, "x", TAUT_F32, 256, 784); with no dimensions, a scalar. */
 TAUT_API taut_val taut_input_at(const char *site, taut_graph *graph, const char *name,
                                 taut_dtype dtype, const int64_t *dims, int32_t rank);
 #define taut_input(graph, name, ...) taut_input_at(TAUT_HERE, graph, name, TAUT_TYPE_(__VA_ARGS__))
 
-/* Outputs are made outside every block. */
+/* A value that each step gives to the host. It must be made outside every block. */
 TAUT_API void taut_output_at(const char *site, const char *name, taut_val value);
 #define taut_output(name, value) taut_output_at(TAUT_HERE, name, value)
 
@@ -57,16 +62,17 @@ TAUT_API void taut_assign_at(const char *site, taut_val state, taut_val value);
 
 /* Asking about a value. After an error these give a rank of 0, a size of 1 and TAUT_F32. */
 
-/* -1 for a tree, and -2 for a number. */
+/* The number of a tensor's axes, or one of these. */
+enum { TAUT_TREE_RANK = -1, TAUT_NUMBER_RANK = -2 };
 TAUT_API int32_t taut_rank(taut_val value);
-/* A negative axis counts from the end, here and everywhere. */
+/* The length of an axis. A negative axis counts from the end, here and everywhere. */
 TAUT_API int64_t taut_dim_at(const char *site, taut_val tensor, int64_t axis);
 #define taut_dim(tensor, axis) taut_dim_at(TAUT_HERE, tensor, axis)
 /* The number of elements, over all the leaves of a tree. */
 TAUT_API int64_t taut_size(taut_val value);
-/* For a tree, that of its first tensor. */
+/* The element type; for a tree, that of its first tensor. */
 TAUT_API taut_dtype taut_dtype_of(taut_val value);
-/* Such as "f32[3,4]" or "{bias: f32[4], weight: f32[4,3]}". */
+/* Text for people, such as "f32[3,4]" or "{bias: f32[4], weight: f32[4,3]}". */
 TAUT_API const char *taut_describe(taut_val value);
 /* The number that a value stands for, or NaN if it is not a number. */
 TAUT_API double taut_number_of(taut_val value);
@@ -76,7 +82,8 @@ TAUT_API double taut_number_of(taut_val value);
 /* A tree with no leaves. */
 TAUT_API taut_val taut_empty(taut_graph *graph);
 
-/* `tree` with each value in place of whatever was at its path. NULL stands for an empty tree. */
+/* `tree` with each value in place of whatever was at its path. NULL stands for an empty tree.
+ * A path that would replace an earlier one of the same call is an error. */
 TAUT_API taut_val taut_set_at(const char *site, taut_val tree, const char *const *paths,
                               const taut_val *values, int32_t count);
 /* These take up to eight (path, value) pairs: taut_tree("weight", w, "bias", b).
@@ -85,14 +92,14 @@ TAUT_API taut_val taut_set_at(const char *site, taut_val tree, const char *const
 #define taut_tree(...) taut_set(NULL, __VA_ARGS__)
 #define taut_settings(graph, ...) taut_set(taut_empty(graph), __VA_ARGS__)
 
-/* The leaf or the subtree at `path`. */
+/* The leaf or the subtree at `path`. It is an error if there is none. */
 TAUT_API taut_val taut_get_at(const char *site, taut_val tree, const char *path);
 #define taut_get(tree, path) taut_get_at(TAUT_HERE, tree, path)
 /* The same, but NULL if there is none, or if `tree` is not a tree. */
 TAUT_API taut_val taut_find(taut_val tree, const char *path);
 
-/* Leaves are listed in the order of their paths. A tensor is one leaf, whose path is "".
- * Past the end, both return NULL. */
+/* Leaves are listed in strcmp's order of their paths. A tensor or a number is one leaf, whose path
+ * is "". Past the end, a path or a leaf is NULL. After an error the count is 0. */
 TAUT_API int32_t taut_leaf_count(taut_val tree);
 TAUT_API const char *taut_leaf_path(taut_val tree, int32_t index);
 TAUT_API taut_val taut_leaf(taut_val tree, int32_t index);

@@ -2,7 +2,8 @@
  *
  * Derivatives are taken with respect to variables: inputs, state, a block's slices and carries,
  * the results of taut_var, and trees of these. A derivative follows every path from the variable,
- * and never looks behind it. Inside a block, the variable must belong to that block. */
+ * and never looks behind it. Inside a block, the variable must belong to that block.
+ * A value's form is its paths, shapes and element types. A number can stand for any form. */
 #ifndef TAUT_TRANSFORMS_H
 #define TAUT_TRANSFORMS_H
 
@@ -38,10 +39,14 @@ TAUT_API taut_val taut_jvp_at(const char *site, taut_val y, taut_val wrt, taut_v
 TAUT_API taut_val taut_jacobian_at(const char *site, taut_val y, taut_val wrt);
 #define taut_jacobian(y, wrt) taut_jacobian_at(TAUT_HERE, y, wrt)
 
-/* The Hessian of a scalar y or, unless `vector` is NULL, its product with that. */
-TAUT_API taut_val taut_hessian_at(const char *site, taut_val y, taut_val wrt, taut_val vector);
-#define taut_hessian(y, wrt) taut_hessian_at(TAUT_HERE, y, wrt, NULL)
-#define taut_hvp(y, wrt, vector) taut_hessian_at(TAUT_HERE, y, wrt, TAUT_VAL(vector))
+/* The Jacobian of a scalar's gradient. */
+TAUT_API taut_val taut_hessian_at(const char *site, taut_val y, taut_val wrt);
+#define taut_hessian(y, wrt) taut_hessian_at(TAUT_HERE, y, wrt)
+
+/* That Hessian times `vector`, without forming it. Both `vector` and the result have the form of
+ * `wrt`. */
+TAUT_API taut_val taut_hvp_at(const char *site, taut_val y, taut_val wrt, taut_val vector);
+#define taut_hvp(y, wrt, vector) taut_hvp_at(TAUT_HERE, y, wrt, TAUT_VAL(vector))
 
 /* Blocks. What is traced between a begin and its end is the body, which may use any outer value.
  * A value made inside leaves only through the end, or through taut_watch. */

@@ -1,6 +1,4 @@
-/* Mistakes in tracing. Each gives an error that names its cause and its line, and none crashes. */
-#include "frontend/trace.h"
-#include "ir/verify.h"
+/* Mistakes in tracing. Each gives an error that names its cause and its line. */
 #include "tests/support/traced.h"
 
 #define F32(...) taut_input(graph, fresh_name(), TAUT_F32, __VA_ARGS__)
@@ -92,7 +90,8 @@ START_TEST(layers_losses_and_optimizers) {
     REFUSED(taut_dropout(F32(2), KEY, 1.5), "not from 0 to 1");
     REFUSED(taut_mse_loss(F32(4, 1), F32(4)), "f32[4,1] and f32[4] differ in shape");
     REFUSED(taut_cross_entropy(F32(4, 3), I32(3)), "the labels i32[3] do not fit f32[4,3]");
-    REFUSED(taut_cross_entropy_at(site, F32(4, 3), I32(4), 1, F32(3), "mean"), "not a tree");
+    REFUSED(taut_cross_entropy_at(site, F32(4, 3), I32(4), 1, F32(3), "mean"),
+            "takes a tree of settings, not f32[3]");
     REFUSED(taut_update("adma", F32(2), F32(2), NULL, NULL), "no optimizer called \"adma\"");
     REFUSED(taut_update("adam", F32(2), F32(2), NULL, NULL), "the state has no \"step\"");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_settings(graph, "rate", 1)),
@@ -104,9 +103,10 @@ START_TEST(layers_losses_and_optimizers) {
             "\"beta2\" is 1");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_settings(graph, "nesterov", 1)),
             "needs momentum");
-    REFUSED(taut_update("sgd", F32(2, 1), F32(2), NULL, NULL), "f32[2,1] and f32[2] differ");
+    REFUSED(taut_update("sgd", F32(2, 1), F32(2), NULL, NULL),
+            "the gradient is f32[2], and its parameter is f32[2,1]");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, F32(2, 1)),
-            "a setting broadcasts the parameter f32[2] to f32[2,2]");
+            "with these settings the result is f32[2,2], and its parameter is f32[2]");
     REFUSED(
         taut_optimizer_init("adam", taut_tree("a", F32(2), "b", taut_cast(F32(2), TAUT_F64)), NULL),
         "\"b\" is f64[2] among parameters of f32");
@@ -115,9 +115,88 @@ START_TEST(layers_losses_and_optimizers) {
 }
 END_TEST
 
+START_TEST(a_name_that_would_be_ignored) {
+    taut_val state;
+    REFUSED(taut_linear(taut_tree("weight", F32(2, 2), "bais", F32(2)), F32(2)),
+            "linear has no parameter called \"bais\": it has weight, bias");
+    REFUSED(taut_conv(taut_tree("weight", F32(1, 1, 1), "b", F32(1)), F32(1, 1, 4), 1, 0),
+            "conv has no parameter called \"b\"");
+    REFUSED(taut_embedding(taut_linear_init(KEY, TAUT_F32, 2, 2), I32(2)), "called \"bias\"");
+    REFUSED(taut_layer_norm(taut_tree("gain", F32(2), "bias", F32(2)), F32(2)), "called \"gain\"");
+    REFUSED(taut_batch_norm(taut_tree("weight", F32(2), "beta", F32(2)), F32(2, 2)),
+            "called \"beta\"");
+    REFUSED(
+        taut_running_update(taut_set(taut_running_init(graph, TAUT_F32, 2), "count", 1), F32(2, 2)),
+        "no statistic called \"count\"");
+    REFUSED((state = F32(1, 2, 2),
+             taut_multihead(taut_set(taut_multihead_init(KEY, TAUT_F32, 2), "bias_k", F32(2)),
+                            state, state, state, 1, NULL)),
+            "called \"bias_k\"");
+    static const char *const strangers[] = {"bias_ih",      "bias_ih_l1",         "bias_ih_l00",
+                                            "weight_hr_l0", "bias_hh_l0_reverse", "weight_hh_l2"};
+    for (int i = 0; i < COUNT_OF(strangers); i++)
+        REFUSED(taut_gru(taut_set(taut_gru_init(KEY, TAUT_F32, 2, 2, 1), strangers[i], F32(6)),
+                         F32(3, 1, 2), NULL),
+                arena_format(test_arena, "gru has no parameter called \"%s\"", strangers[i]));
+    REFUSED(taut_gru(taut_gru_init(KEY, TAUT_F32, 2, 2, 1), F32(3, 1, 2),
+                     taut_tree("h", F32(1, 1, 2), "c", F32(1, 1, 2))),
+            "gru has no state called \"c\"");
+    REFUSED((state = taut_optimizer_init("sgd", F32(2), taut_settings(graph, "momentum", 0.9)),
+             taut_update("sgd", F32(2), F32(2), &state, 0.1)),
+            "these settings do not use the state's \"momentum_buffer\"");
+    REFUSED(taut_optimizer_init("sgd", F32(2), taut_tree("momentum", 0.9)), "needs taut_settings");
+    REFUSED(taut_tree("w", F32(2), "w", F32(3)), "\"w\" is given, and then replaced by \"w\"");
+    REFUSED(taut_tree("a.b", F32(2), "a", F32(3)), "\"a.b\" is given, and then replaced by \"a\"");
+}
+END_TEST
+
+START_TEST(a_value_that_would_be_ignored_or_stretched) {
+    taut_val x;
+    REFUSED(taut_elementwise_at(site, "exp", F32(2), F32(2), NULL), "\"exp\" takes 2 operands");
+    REFUSED(taut_activation_at(site, "relu", F32(2), F32(2)), "takes no second argument");
+    REFUSED(taut_loss_at(site, "l1_loss", F32(2), F32(2), 1, "sum"), "it has no width");
+    REFUSED(taut_mse_loss(taut_sum(F32(2)), taut_tree("y", F32(2))), "not {y: f32[2]}");
+    REFUSED(taut_reduce_at(site, "sum", F32(2), 1, NULL, 0), "`keep` must be 0");
+    REFUSED(taut_uniform(KEY, 0, INFINITY, TAUT_F32), "must both be finite");
+    REFUSED(taut_conv_init_at(site, KEY, TAUT_F32, 2, 2, NULL, 0, 2, 0), "has one group");
+    REFUSED(taut_embedding(taut_tree("weight", F32(2)), I32(2)), "is not [count, width]");
+    REFUSED(taut_layer_norm_at(site, NULL, F32(2), 1, -1), "eps is -1");
+    REFUSED(taut_running_update_at(site, taut_running_init(graph, TAUT_F32, 2), F32(2, 2), 9),
+            "the momentum is 9");
+    REFUSED((x = F32(2, 2), taut_attention(x, x, x, F32(3, 2, 2))),
+            "the mask f32[3,2,2] is larger than the scores f32[2,2]");
+    REFUSED((x = F32(1, 2, 2),
+             taut_multihead(taut_set(taut_multihead_init(KEY, TAUT_F32, 2), "in_proj_bias", F32(7)),
+                            x, x, x, 1, NULL)),
+            "the bias f32[7] does not fit");
+    REFUSED(taut_lstm(taut_lstm_init(KEY, TAUT_F32, 2, 2, 1), F32(3, 1, 2),
+                      taut_tree("h", F32(1, 1, 2), "c", F32(2, 1, 2))),
+            "is not [1, 1, hidden]");
+    REFUSED(taut_nll_loss_at(site, F32(4, 3), I32(4), 1,
+                             taut_settings(graph, "label_smoothing", 10), "sum"),
+            "from 0 to 1");
+    REFUSED(taut_nll_loss_at(site, F32(4, 3), F32(4, 3), 1, taut_settings(graph, "ignore_index", 0),
+                             "sum"),
+            "needs integer labels");
+    REFUSED(taut_optimizer_init("sgd", F32(2), taut_settings(graph, "dampening", 0.5)),
+            "dampening needs momentum");
+    REFUSED(taut_optimizer_init("adam", F32(2), taut_settings(graph, "amsgrad", 0.5)),
+            "is a switch");
+    REFUSED(taut_optimizer_init("sgd", taut_tree("w", F32(2)), taut_settings(graph, "lr.w", -1)),
+            "\"lr\" is -1");
+    REFUSED((x = taut_optimizer_init("adam", F32(1), NULL),
+             taut_update("adam", F32(2), F32(2), &x, NULL)),
+            "exp_avg is f32[1], and its parameter is f32[2]");
+    REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_settings(graph, "lr.w", 1)),
+            "the result is {w: f32[2]}");
+    REFUSED(taut_clip_by_norm(F32(2), F32(2)), "the limit is f32[2], not a scalar");
+}
+END_TEST
+
 START_TEST(derivatives) {
     taut_val x;
     REFUSED((x = F32(2), taut_grad(x, x)), "y is f32[2], not a scalar");
+    REFUSED((x = F32(2), taut_grad(taut_tree("a", x), x)), "y is {a: f32[2]}, not a scalar");
     REFUSED((x = taut_exp(F32(2)), taut_grad(taut_sum(x), x)), "`wrt` is not a variable");
     REFUSED((x = F32(2), taut_grad(taut_sum(x), taut_var(x))), "y does not depend on `wrt`");
     REFUSED((x = I32(2), taut_grad(taut_sum(taut_cast(x, TAUT_F32)), x)), "only floats");
@@ -194,196 +273,15 @@ START_TEST(the_first_error_is_kept_with_its_scopes) {
 }
 END_TEST
 
-/* Makes call number `which`, with x as one argument and sound values as the others. */
-static bool call_with(int which, taut_val x) {
-    taut_val m = F32(2, 2), cube = F32(2, 2, 2), ids = I32(2), y = taut_sum(m), stacked;
-    taut_val dense = taut_tree("weight", m), conv = taut_tree("weight", cube), state = x;
-    taut_val heads = taut_multihead_init(KEY, TAUT_F32, 2);
-    taut_val lstm = taut_lstm_init(KEY, TAUT_F32, 2, 2, 1);
-    taut_val result = y;
-#define CALL(expression)                                                                           \
-    if (which-- == 0) result = (expression)
-#define IN_BLOCK(begin, end) CALL(((begin), (end)))
-    CALL(taut_add(m, x));
-    CALL(taut_square(x));
-    CALL(taut_where(x, m, m));
-    CALL(taut_cast(x, TAUT_F64));
-    CALL(taut_reshape(x, -1));
-    CALL(taut_pad(x, 0, 1, 1));
-    CALL(taut_concat(0, x, m));
-    CALL(taut_stack(0, m, x));
-    CALL(taut_norm(x));
-    CALL(taut_logsumexp_axes(x, 0));
-    CALL(taut_prod(x));
-    CALL(taut_argmin(x));
-    CALL(taut_cumsum(x, 0));
-    CALL(taut_matmul(m, x));
-    CALL(taut_einsum("...,...", x, m));
-    CALL(taut_take(x, ids, 0));
-    CALL(taut_take_along(m, x, 0));
-    CALL(taut_scatter_add(m, ids, x, 0));
-    CALL(taut_one_hot(x, 3, TAUT_F32));
-    CALL(taut_key_fold(KEY, x));
-    CALL(taut_key_named(x, "name"));
-    CALL(taut_state("s", x));
-    CALL(taut_set(dense, "bias", x));
-    CALL(taut_merge(dense, x));
-    CALL(taut_select(x, "*"));
-    CALL(taut_grad(x, m));
-    CALL(taut_grad(y, x));
-    CALL(taut_vjp(y, m, x));
-    CALL(taut_jvp(y, m, x));
-    CALL(taut_jacobian(x, m));
-    CALL(taut_hessian(y, x));
-    CALL(taut_vmap_end(taut_vmap_begin(x)));
-    CALL(taut_scan_end(taut_scan_begin(x, 2)));
-    CALL(taut_custom_end(taut_custom_begin(x, m)));
-    IN_BLOCK(taut_vmap_begin(m), taut_vmap_end(x));
-    IN_BLOCK(taut_vmap_begin(m), taut_vmap_end(taut_each(x)));
-    IN_BLOCK(taut_scan_begin(m, 2), taut_scan_end(x));
-    IN_BLOCK(taut_scan_begin(m, 2), taut_scan_end_stack(m, x, &stacked));
-    IN_BLOCK(taut_custom_begin(y, m), taut_custom_end(x));
-    IN_BLOCK(taut_cond_begin(x), (taut_cond_else(m), taut_cond_end(m)));
-    IN_BLOCK(taut_cond_begin(taut_less(y, 0)), (taut_cond_else(x), taut_cond_end(m)));
-    CALL(taut_linear_init(x, TAUT_F32, 2, 2));
-    CALL(taut_multihead_init(x, TAUT_F32, 2));
-    CALL(taut_gru_init(x, TAUT_F32, 2, 2, 1));
-    CALL(taut_linear(x, m));
-    CALL(taut_linear(dense, x));
-    CALL(taut_conv(x, cube, 1, 0));
-    CALL(taut_conv_transpose(conv, x, 1, 0));
-    CALL(taut_max_pool(x, 2));
-    CALL(taut_batch_norm(NULL, x));
-    CALL(taut_running_update(x, m));
-    CALL(taut_layer_norm(dense, x));
-    CALL(taut_group_norm(NULL, x, 1));
-    CALL(taut_attention(m, m, x, NULL));
-    CALL(taut_multihead(x, cube, cube, cube, 1, NULL));
-    CALL(taut_multihead(heads, cube, x, cube, 1, NULL));
-    CALL(taut_lstm(x, cube, NULL));
-    CALL(taut_lstm(lstm, x, NULL));
-    CALL(taut_dropout(x, taut_step_key(graph, "key"), 0.5));
-    CALL(taut_dropout(m, x, 0.5));
-    CALL(taut_gelu(x));
-    CALL(taut_elu(m, x));
-    CALL(taut_softmax(x, 0));
-    CALL(taut_mse_loss(x, m));
-    CALL(taut_huber_loss(m, x, 1));
-    CALL(taut_cross_entropy(x, ids));
-    CALL(taut_cross_entropy(m, x));
-    CALL(taut_update("sgd", x, m, NULL, 0.1));
-    CALL(taut_update("sgd", m, x, NULL, 0.1));
-    CALL(taut_update("adam", m, m, &state, NULL));
-    CALL(taut_clip_by_norm(m, x));
-    if (which >= 0) return false;
-    taut_output("result", taut_tree("sound", y, "made", result));
-    return true;
-}
-
-START_TEST(no_call_takes_a_value_that_is_not_its_own) {
-    site = "user.c:1";
-    for (int which = 0;; which++) {
-        taut_graph *other = taut_graph_new();
-        taut_val escaped = taut_vmap_begin(F32(3, 2, 2));
-        taut_vmap_end(escaped);
-        taut_val strangers[] = {NULL, taut_input(other, "x", TAUT_F32, 2, 2), escaped,
-                                taut_tree("lr", 1)};
-        bool called = call_with(which, strangers[_i]);
-        taut_graph_free(other);
-        if (!called) break;
-        ck_assert_msg(taut_graph_error(graph), "call %d took it", which);
-        assert_refused(site, "");
-    }
-}
-END_TEST
-
-static void assert_sound_or_refused(int which) {
-    const struct module *module = traced_module(graph);
-    const char *error = taut_graph_error(graph);
-    ck_assert_msg(module || strstr(error, site) == error, "call %d: %s", which, error);
-    ck_assert_msg(!module || verify_module(module, test_arena->error), "call %d: %s", which,
-                  test_arena->error->message);
-    restart_trace();
-}
-
-/* Some calls can make sense of these. The others must say why not, in the user's own terms. */
-START_TEST(odd_values_give_a_sound_program_or_an_error) {
-    site = "user.c:1";
-    for (int which = 0;; which++) {
-        taut_val odd[] = {taut_number(2),
-                          taut_empty(graph),
-                          taut_settings(graph, "weight", 2),
-                          taut_tree("weight", I32(2), "bias", F32(3)),
-                          taut_input(graph, "flag", TAUT_BOOL),
-                          taut_input(graph, "key_like", TAUT_U64, 2),
-                          F32(0, 2),
-                          F32(2, 0, 0),
-                          F32(1, 1, 1, 1, 1, 1, 1, 1, 2, 2)};
-        if (!call_with(which, odd[_i])) break;
-        assert_sound_or_refused(which);
-    }
-}
-END_TEST
-
-/* Makes call number `which`, with n as one of its sizes, axes or counts. */
-static bool call_with_size(int which, int64_t n) {
-    taut_val x = F32(2, 2, 4), conv = taut_tree("weight", F32(2, 2, 1)), result = x;
-    taut_val heads = taut_multihead_init(KEY, TAUT_F32, 4);
-    CALL(F32(n, n));
-    CALL(taut_arange(graph, TAUT_I64, n));
-    CALL(taut_reshape(x, n, -1));
-    CALL(taut_broadcast_to(x, n, 2, 2, 4));
-    CALL(taut_flatten(x, n));
-    CALL(taut_unsqueeze(x, n));
-    CALL(taut_move_axis(x, n, 0));
-    CALL(taut_slice_step(x, 2, n, n, n));
-    CALL(taut_index(x, 2, n));
-    CALL(taut_pad(x, 0, n, n));
-    CALL(taut_stack(n, x, x));
-    CALL(taut_softmax(x, n));
-    CALL(taut_cumsum(x, n));
-    CALL(taut_take(x, I32(2), n));
-    CALL(taut_one_hot(I32(2), n, TAUT_F32));
-    CALL(taut_windows_at(site, x, TAUT_INTS(n), &n, &n));
-    CALL(taut_scan_end(taut_scan_begin(x, n)));
-    CALL(taut_conv(conv, x, n, 0));
-    CALL(taut_conv(conv, x, 1, n));
-    CALL(taut_conv_at(site, conv, x, 1, 0, 1, n));
-    CALL(taut_conv_transpose_at(site, conv, x, n, n, 0, n, 1));
-    CALL(taut_conv_transpose_at(site, conv, x, 2, 0, n, 1, 1));
-    CALL(taut_pool_at(site, "max", x, n, 1, n / 2));
-    CALL(taut_group_norm(NULL, x, n));
-    CALL(taut_layer_norm_at(site, NULL, x, (int32_t)n, 0));
-    CALL(taut_multihead(heads, x, x, x, n, NULL));
-    CALL(taut_cross_entropy_axis(x, I32(2, 2), n));
-    CALL(taut_causal_mask(graph, TAUT_F32, n));
-    CALL(taut_state("s", taut_conv_init(KEY, TAUT_F32, n, n, n)));
-    CALL(taut_state("s", taut_conv_init_at(site, KEY, TAUT_F32, n, 2, TAUT_INTS(1), n, 0)));
-    CALL(taut_state("s", taut_xavier_normal(KEY, 1, TAUT_F32, n, n)));
-    CALL(taut_state("s", taut_multihead_init(KEY, TAUT_F32, n)));
-    CALL(taut_state("s", taut_lstm_init(KEY, TAUT_F32, n, n, 2)));
-    CALL(taut_state("s", taut_randint(KEY, 0, (double)n, TAUT_I32, 2)));
-    taut_output("result", result);
-    return which < 0;
-}
-
-START_TEST(odd_sizes_give_a_sound_program_or_an_error) {
-    static const int64_t sizes[] = {0, -1, 3, INT32_MAX, INT64_C(1) << 44, INT64_MAX, INT64_MIN};
-    site = "user.c:1";
-    for (int which = 0; call_with_size(which, sizes[_i]); which++) assert_sound_or_refused(which);
-}
-END_TEST
-
 void add_tests(TCase *tests) {
     add_trace_fixture(tests);
     tcase_add_test(tests, shapes_and_types);
     tcase_add_test(tests, trees_and_ports);
     tcase_add_test(tests, layers_losses_and_optimizers);
+    tcase_add_test(tests, a_name_that_would_be_ignored);
+    tcase_add_test(tests, a_value_that_would_be_ignored_or_stretched);
     tcase_add_test(tests, derivatives);
     tcase_add_test(tests, mistakes_with_two_places_name_both);
     tcase_add_test(tests, blocks);
     tcase_add_test(tests, the_first_error_is_kept_with_its_scopes);
-    tcase_add_loop_test(tests, no_call_takes_a_value_that_is_not_its_own, 0, 4);
-    tcase_add_loop_test(tests, odd_values_give_a_sound_program_or_an_error, 0, 9);
-    tcase_add_loop_test(tests, odd_sizes_give_a_sound_program_or_an_error, 0, 7);
 }

@@ -38,7 +38,7 @@ START_TEST(private_sgd_learns_from_clipped_samples) {
     taut_val sum = taut_sum_axes(taut_vmap_end(clipped), 0);
 
     sum = taut_add(sum, taut_normal_like(taut_key_named(key, "noise"), 0, noise * limit, sum));
-    taut_apply_gradient("sgd", "sgd", taut_div(sum, BATCH), net,
+    taut_apply_gradient("sgd", "sgd", net, taut_div(sum, BATCH),
                         taut_settings(graph, "lr", 0.2, "momentum", 0.5));
     taut_val is_right = taut_equal(taut_argmax_axes(predict(net, x), 1), y);
     taut_output("accuracy", taut_mean(taut_cast(is_right, TAUT_F64)));

@@ -112,8 +112,7 @@ START_TEST(ties) {
 END_TEST
 
 static taut_val normalise(taut_val batch, double eps) {
-    return taut_squeeze(taut_batch_norm_at(TAUT_HERE, NULL, NULL, taut_unsqueeze(batch, 1), eps),
-                        1);
+    return taut_squeeze(taut_batch_norm_at(TAUT_HERE, NULL, taut_unsqueeze(batch, 1), eps), 1);
 }
 
 START_TEST(batch_statistics_are_differentiated) {

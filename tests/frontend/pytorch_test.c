@@ -57,7 +57,8 @@ START_TEST(elementwise) {
     static const char *const anywhere[] = {"abs", "exp", "expm1", "tanh", "sigmoid",
                                            "erf", "sin", "cos",   "atan", "square"};
     taut_val x = in("x"), y = in("y"), positive = taut_add(taut_square(x), 0.5);
-    for (int i = 0; i < COUNT_OF(anywhere); i++) CASE(anywhere[i], TAUT_UNARY_(anywhere[i], x), x);
+    for (int i = 0; i < COUNT_OF(anywhere); i++)
+        CASE(anywhere[i], taut_elementwise_at(TAUT_HERE, anywhere[i], x, NULL, NULL), x);
     CASE("sqrt", taut_sqrt(positive), x);
     CASE("rsqrt", taut_rsqrt(positive), x);
     CASE("log", taut_log(positive), x);
@@ -215,7 +216,8 @@ START_TEST(norms) {
     CASE("batch_norm", taut_batch_norm(w, x), x, w);
     taut_val running = taut_running_update(taut_running_init(graph, TAUT_F64, 4), x);
     check_value("running_update", running);
-    CASE("batch_norm_eval", taut_batch_norm_eval(w, running, x), x, w);
+    taut_val module = taut_set(taut_merge(w, running), "num_batches_tracked", 1);
+    CASE("batch_norm_eval", taut_batch_norm_eval(module, module, x), x, w);
     run_step();
 }
 END_TEST
@@ -263,8 +265,8 @@ START_TEST(class_losses) {
     taut_val x = in("logits"), t = in("target"), labels = in("labels");
     taut_val weighted = taut_tree("weight", taut_exp(in("class_weight")));
     CASE("cross_entropy", taut_cross_entropy(x, labels), x);
-    CASE("cross_entropy_vector", taut_cross_entropy(taut_index(x, 0, 0), taut_index(labels, 0, 0)),
-         x);
+    taut_val first_label = taut_cast(taut_index(labels, 0, 0), TAUT_U64);
+    CASE("cross_entropy_vector", taut_cross_entropy(taut_index(x, 0, 0), first_label), x);
     taut_val settings = taut_set(weighted, "label_smoothing", 0.1);
     CASE("cross_entropy_smooth", taut_cross_entropy_at(TAUT_HERE, x, labels, 1, settings, "mean"),
          x);

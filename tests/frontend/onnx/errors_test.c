@@ -177,6 +177,9 @@ START_TEST(arguments_must_have_the_models_form) {
                   "the input \"z\" is f32[1,2], but the model declares f32[batch=4,2]");
     ASSERT_MISUSE(settings = taut_settings(graph, "training", 1), "not \"training\"");
     ASSERT_MISUSE(settings = taut_settings(graph, "batch_statistics", 2), "0 or 1");
+    ASSERT_MISUSE(settings = taut_tree("dropout", 0), "a tree of numbers needs taut_settings");
+    ASSERT_MISUSE(settings = taut_settings(graph, "dropout", 1), "the model has no Dropout");
+    ASSERT_MISUSE(settings = taut_settings(graph, "batch_statistics", 1), "has no BatchNorm");
     ASSERT_MISUSE(taut_onnx_inputs(model, graph, taut_settings(graph, "time", 4)),
                   "no input of the model has an open dimension called \"time\"");
     ASSERT_MISUSE(taut_onnx_inputs(model, graph, taut_settings(graph, "batch", 0.5)),

@@ -28,7 +28,8 @@ static const char resnet[] =
 
 static taut_val own_resnet_with(taut_val net, taut_val running, taut_val x) {
     taut_val y = taut_conv(taut_get(net, "conv"), x, 1, 1);
-    y = taut_batch_norm_at(TAUT_HERE, taut_get(net, "norm"), running, y, 0.25);
+    y = running ? taut_batch_norm_eval_at(TAUT_HERE, taut_get(net, "norm"), running, y, 0.25)
+                : taut_batch_norm_at(TAUT_HERE, taut_get(net, "norm"), y, 0.25);
     return taut_flatten(taut_pool_at(TAUT_HERE, "max", taut_relu(taut_add(y, x)), 3, 2, 1), 1);
 }
 
