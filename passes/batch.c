@@ -155,7 +155,8 @@ static ir_value widen_node(struct lanes lanes, ir_value node, ir_value *operands
     return widen_plainly(lanes, node, operands);
 }
 
-/* Applies a body that holds no vmap to arguments of which some may be wide. */
+/* Applies a body that holds no vmap to arguments of which some may be wide. A tuple that is rebuilt
+ * has its results in `tuples`, and NULL in the map. */
 static ir_value *widen_body(struct lanes lanes, const struct graph *body,
                             const ir_value *arguments) {
     struct arena *arena = lanes.graph->arena;

@@ -13,6 +13,15 @@ static inline bool is_block(ir_value node) {
     return node->op == OP_SCAN || node->op == OP_VMAP || node->op == OP_COND;
 }
 
+/* A block has one body, or two if it is a cond. */
+static inline int body_count(ir_value block) {
+    return block->op == OP_COND ? 2 : 1;
+}
+
+static inline const struct graph *body_of(ir_value block, int side) {
+    return side ? block->attributes.otherwise : block->attributes.body;
+}
+
 /* The operand that the body takes as its first parameter. Unless it is a block, there is none. */
 static inline int first_argument(ir_value tuple) {
     return is_block(tuple) ? tuple->op == OP_COND : tuple->operand_count;

@@ -96,37 +96,42 @@ static void offer(struct arena *arena, const struct prices *prices, int64_t rows
                         price(prices, (struct chunking){groups, chunks / groups, rows}));
 }
 
+/* The ways that beat running whole: much smaller, or much faster at no cost in bytes. */
+static option_list list_options(struct arena *arena, const struct prices *prices,
+                                const struct option *whole) {
+    option_list options = {0};
+    for (int64_t n = 1; n <= MOST_GROUPS; n++) offer(arena, prices, n, &options);
+    for (int64_t n = 2; n <= MOST_GROUPS; n++) offer(arena, prices, prices->rows / n, &options);
+    for (int64_t n = MOST_GROUPS; n < prices->rows; n *= 2) offer(arena, prices, n, &options);
+    int kept = 0;
+    for (int i = 0; i < options.count; i++) {
+        struct option option = options.items[i];
+        bool faster = option.cycles < much_faster * whole->cycles && option.bytes <= whole->bytes;
+        if (faster || option.bytes <= much_smaller * whole->bytes) options.items[kept++] = option;
+    }
+    options.count = kept;
+    return options;
+}
+
 /* The best way that keeps a chunk within `limit`, or comes nearest. */
 static struct option best_option(struct arena *arena, const struct prices *prices, double limit) {
     struct option whole = {.cycles = shared_cycles(prices, prices->rows),
                            .bytes = prices->all.peak,
                            .working_set = prices->all.peak};
-    option_list options = {0};
-    for (int64_t n = 1; n <= MOST_GROUPS; n++) offer(arena, prices, n, &options);
-    for (int64_t n = 2; n <= MOST_GROUPS; n++) offer(arena, prices, prices->rows / n, &options);
-    for (int64_t n = MOST_GROUPS; n < prices->rows; n *= 2) offer(arena, prices, n, &options);
-
-    /* A chunk is no use unless the whole gets much smaller, or much faster at no cost in bytes. */
-    int count = 0;
-    double least = whole.working_set, fastest = INFINITY;
-    for (int i = 0; i < options.count; i++) {
-        struct option option = options.items[i];
-        bool faster = option.cycles < much_faster * whole.cycles && option.bytes <= whole.bytes;
-        if (!faster && option.bytes > much_smaller * whole.bytes) continue;
-        options.items[count++] = option;
-        least = fmin(least, option.working_set);
-    }
-    options.count = count;
+    option_list options = list_options(arena, prices, &whole);
     if (!LIST_PUSH(arena, &options, whole)) return whole;
+    double least = INFINITY, fastest = INFINITY;
+    for (int i = 0; i < options.count; i++) least = fmin(least, options.items[i].working_set);
     limit = fmax(limit, least);
     for (int i = 0; i < options.count; i++)
         if (options.items[i].working_set <= limit) fastest = fmin(fastest, options.items[i].cycles);
     struct option best = {.bytes = INFINITY};
-    for (const struct option *option = options.items; option < options.items + options.count;
-         option++)
-        if (option->working_set <= limit && option->cycles <= nearly * fastest &&
-            option->bytes < best.bytes)
-            best = *option;
+    for (int i = 0; i < options.count; i++) {
+        struct option option = options.items[i];
+        if (option.working_set <= limit && option.cycles <= nearly * fastest &&
+            option.bytes < best.bytes)
+            best = option;
+    }
     best.can_shrink = best.working_set > least;
     return best;
 }

@@ -10,6 +10,7 @@
 #include "passes/derivative/region.h"
 #include "passes/derivative/reverse.h"
 #include "passes/derivative/strip.h"
+#include "passes/node_table.h"
 
 /* Derivatives may add this many operations, and so many more for each one that was written. */
 enum { FREE_GROWTH = 250000, GROWTH_FOR_EACH = 50 };
@@ -77,18 +78,18 @@ static int *find_last_uses(struct arena *arena, const struct graph *source, ir_v
 
 /* Rebuilds the values without the `var`s that no derivative needs any more. Work that only those
  * kept apart becomes shared, and so is differentiated once. */
-static bool drop_spent_variables(struct expansion *expansion, int now, value_list variables,
-                                 value_list values) {
+static void drop_spent_variables(struct expansion *expansion, struct arena *work, int now,
+                                 value_list variables, value_list values) {
     struct graph *graph = expansion->graph;
     struct region region;
-    if (!region_between(graph->arena, &region, variables, values, NULL)) return false;
-    ir_value *rebuilt = ARENA_ARRAY(graph->arena, ir_value, region.nodes.count + 1);
-    if (!rebuilt) return false;
+    if (!region_between(work, &region, variables, values, NULL)) return;
+    ir_value *rebuilt = ARENA_ARRAY(work, ir_value, region.nodes.count + 1);
+    if (!rebuilt) return;
 
     for (int at = 0; at < region.nodes.count; at++) {
         ir_value node = region.nodes.items[at];
-        ir_value *operands = ARENA_ARRAY(graph->arena, ir_value, node->operand_count);
-        if (!operands) return false;
+        ir_value *operands = ARENA_ARRAY(work, ir_value, node->operand_count);
+        if (!operands) return;
         bool changed = false;
         for (int i = 0; i < node->operand_count; i++) {
             ir_value other = rebuilt[region_position(&region, node->operands[i])];
@@ -103,7 +104,6 @@ static bool drop_spent_variables(struct expansion *expansion, int now, value_lis
         ir_value other = rebuilt[region_position(&region, values.items[i])];
         if (other) values.items[i] = other;
     }
-    return !arena_failed(graph->arena);
 }
 
 static ir_value *expand_reverse(struct graph *graph, ir_value node, value_list variables,
@@ -166,7 +166,11 @@ static ir_value *expand_derivative(struct expansion *expansion, ir_value node, i
     value_list values = list_of(operands, value_count(node));
     value_list variables = variables_of(node, operands);
     int first_new = graph->nodes.count;
-    if (!drop_spent_variables(expansion, node->id, variables, values)) return NULL;
+    struct arena work = {.error = graph->arena->error};
+    if (expansion->variables.count)
+        drop_spent_variables(expansion, &work, node->id, variables, values);
+    arena_release(&work);
+    if (arena_failed(graph->arena)) return NULL;
 
     derive_from(graph, node);
     ir_value *results = NULL;

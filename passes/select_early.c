@@ -6,7 +6,6 @@
 #include "passes/algebra/axes.h"
 #include "passes/block.h"
 #include "passes/derivative/rules.h"
-#include "passes/derivative/terms.h"
 
 enum { MOST_VIEWS = 4, MOST_STEPS = 8, MOST_OPERANDS = 3 };
 

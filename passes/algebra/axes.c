@@ -1,4 +1,8 @@
+/* Sets of axes are bit masks, and lists of them are passed by value: only a build_ function
+ * allocates. */
 #include "passes/algebra/axes.h"
+
+#include <math.h>
 
 struct axis_list axes_listed(axis_set axes) {
     struct axis_list list = {0};
@@ -89,19 +93,18 @@ struct type type_in_order(const struct type *type, const struct axis_list *order
 
 struct reshape_runs find_reshape_runs(const struct type *from, const struct type *to) {
     struct reshape_runs runs = {0};
-    int64_t before = 1, after = 1;
-    for (int i = 0, j = 0; i < from->rank || j < to->rank;) {
-        bool take_from = i < from->rank && (before <= after || j == to->rank);
-        int64_t extent = take_from ? from->dims[i] : to->dims[j];
-        if (extent > 1) { /* an axis of extent 1 belongs to no run */
-            runs.count += before == after;
-            if (take_from)
-                runs.from[MIN(runs.count, MAX_RANK) - 1] |= 1U << i;
-            else
-                runs.to[MIN(runs.count, MAX_RANK) - 1] |= 1U << j;
-            *(take_from ? &before : &after) *= extent;
-        }
-        *(take_from ? &i : &j) += 1;
+    const struct type *types[] = {from, to};
+    axis_set *sets[] = {runs.from, runs.to};
+    int next[2] = {0, 0};
+    int64_t covered[2] = {1, 1}; /* the side that has covered fewer elements takes the next axis */
+    while (next[0] < from->rank || next[1] < to->rank) {
+        int side = next[0] == from->rank || (covered[1] < covered[0] && next[1] < to->rank);
+        int axis = next[side]++;
+        int64_t extent = types[side]->dims[axis];
+        if (extent <= 1) continue; /* it belongs to no run */
+        runs.count += covered[0] == covered[1];
+        sets[side][MIN(runs.count, MAX_RANK) - 1] |= 1U << axis;
+        covered[side] *= extent;
     }
     return runs;
 }
@@ -149,6 +152,15 @@ bool is_splat(ir_value x, double value) {
     if (x->op != OP_CONSTANT) return false;
     union scalar scalar = x->attributes.scalar;
     return (dtype_is_float(x->type.dtype) ? scalar.real : (double)scalar.integer) == value;
+}
+
+bool is_ordinary_constant(ir_value x) {
+    return x->op == OP_CONSTANT && isfinite(x->attributes.scalar.real) && !is_splat(x, 0);
+}
+
+axis_set uniform_axes(ir_value x) {
+    if (x->op == OP_CONSTANT) return all_axes(x->type.rank);
+    return x->op == OP_BROADCAST ? x->attributes.axes : 0;
 }
 
 bool is_free_view(ir_value x) {

@@ -57,6 +57,10 @@ ir_value build_like(struct graph *graph, ir_value node, const struct type *shape
 
 /* Whether it is a constant with this value. Either zero matches 0. */
 bool is_splat(ir_value x, double value);
+/* Whether a float is a constant that is finite and not zero. */
+bool is_ordinary_constant(ir_value x);
+/* The axes that `x` is plainly constant along. */
+axis_set uniform_axes(ir_value x);
 /* Any view but a pad, which has to be written out. */
 bool is_free_view(ir_value x);
 

@@ -1,7 +1,6 @@
 /* Moves constant weights outwards, and collects like terms. Values that differ only by a weight are
  * then one node, which is common in higher derivatives: x * x leaves g * x + g * x behind it.
  * Elementwise work that the user wrote keeps its order. */
-#include "passes/algebra/product.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/algebra/weights.h"
 
@@ -43,10 +42,9 @@ static term_list find_terms(struct walk *walk, ir_value total) {
             continue;
         }
         (void)LIST_PUSH(walk->arena, &open, (struct weighted){inner, node->operands[0]});
-        if (!own_weight(node))
-            (void)LIST_PUSH(
-                walk->arena, &open,
-                (struct weighted){node->op == OP_SUB ? -inner : inner, node->operands[1]});
+        if (own_weight(node)) continue;
+        struct weighted second = {node->op == OP_SUB ? -inner : inner, node->operands[1]};
+        (void)LIST_PUSH(walk->arena, &open, second);
     }
     return terms;
 }
@@ -109,75 +107,36 @@ static ir_value collect_terms(struct walk *walk, ir_value total) {
 
 /* The operands that a node is linear in, each on its own. */
 static unsigned linear_operands(ir_value node) {
-    if (node->op == OP_CONTRACT) return 3;
+    enum { FIRST = 1, SECOND = 2, THIRD = 4 };
+    if (node->op == OP_CONTRACT) return FIRST | SECOND;
     if (!is_derived(node)) return 0;
     switch (node->op) {
     case OP_MUL:
-    case OP_CHAIN: return 3;
+    case OP_CHAIN: return FIRST | SECOND;
     case OP_DIV:
-    case OP_SUM: return 1;
+    case OP_SUM: return FIRST;
     case OP_WHERE:
-        return is_splat(node->operands[2], 0) ? 2 : is_splat(node->operands[1], 0) ? 4 : 0;
-    default: return is_free_view(node);
+        if (is_splat(node->operands[2], 0)) return SECOND;
+        return is_splat(node->operands[1], 0) ? THIRD : 0;
+    default: return is_free_view(node) ? FIRST : 0;
     }
 }
 
 static ir_value collect(struct walk *walk, ir_value node) {
     if (is_derived_sum(node)) return is_inner_sum(walk, node) ? NULL : collect_terms(walk, node);
     unsigned linear = linear_operands(node);
+    if (!linear) return NULL;
     ir_value operands[3];
     double weight = 1;
-    for (int i = 0; linear && i < node->operand_count; i++) {
+    for (int i = 0; i < node->operand_count; i++) {
         operands[i] = walk_operand(walk, node, i);
         struct weighted split = split_deeply(walk->target, operands[i]);
         if (!axis_in(linear, i) || !is_moderate(weight * split.weight)) continue;
         operands[i] = split.value;
         weight *= split.weight;
     }
-    if (!linear) return NULL;
     return build_weighted(walk->target, build_like(walk->target, node, &node->type, operands),
                           weight);
-}
-
-/* The inverse, where it saves work: a weight joins a factor that is only a broadcast. */
-static ir_value sink_weight(struct walk *walk, ir_value node) {
-    if (!own_weight(node) || !is_derived(node)) return NULL;
-    struct graph *graph = walk->target;
-    ir_value product = walk_operand(walk, node, 0);
-    if ((product->op != OP_MUL && product->op != OP_CHAIN) ||
-        !walk_used_once(walk, node->operands[0]))
-        return NULL;
-    for (int side = 0; side < 2; side++)
-        if (product->operands[side]->op == OP_BROADCAST)
-            return build_binary(graph, product->op, product->operands[!side],
-                                build_weighted(graph, product->operands[side], own_weight(node)));
-    return NULL;
-}
-
-/* A scalar that is known only at run time, such as an inner loop's rate, costs nothing in the tail
- * of a product, and a copy of the operand in front of it. */
-static ir_value scale_afterwards(struct walk *walk, ir_value node) {
-    struct product product = product_of(node);
-    /* Under a mask some results may be zero whatever the scalar is. */
-    if (!is_derived(node) || !product_is_plain(&product)) return NULL;
-    for (int side = 0; side < 2; side++) {
-        ir_value operands[] = {walk_operand(walk, node, 0), walk_operand(walk, node, 1)};
-        struct weighted split = split_weight(operands[side]);
-        for (int i = 0; i < 2 && split.value->op == OP_MUL && is_derived(split.value); i++) {
-            ir_value scale = split.value->operands[i];
-            if (scale->op != OP_BROADCAST || scale->operands[0]->type.rank) continue;
-            operands[side] = split.value->operands[!i];
-            scale = build_weighted(walk->target, scale->operands[0], split.weight);
-            scale = build_broadcast(walk->target, scale, &node->type, all_axes(node->type.rank));
-            return build_binary(walk->target, OP_MUL,
-                                build_like(walk->target, node, &node->type, operands), scale);
-        }
-    }
-    return NULL;
-}
-
-static ir_value place_scale(struct walk *walk, ir_value node) {
-    return node->op == OP_CONTRACT ? scale_afterwards(walk, node) : sink_weight(walk, node);
 }
 
 static bool may_have_weights(ir_value node) {
@@ -185,4 +144,3 @@ static bool may_have_weights(ir_value node) {
 }
 
 const struct rewrite collect_weights = {collect, NULL, may_have_weights};
-const struct rewrite place_scales = {place_scale, NULL, is_derived};

@@ -2,12 +2,11 @@
  * its constants itself; it stacks stored values, each once, and their views are made outside. A
  * block whose course is known is replaced by its body. */
 #include "ir/rewrite.h"
+#include "passes/algebra/carries.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/block.h"
 
-#include <string.h>
-
-enum { LONGEST_VIEW_CHAIN = 4, MOST_REFINEMENTS = 4 };
+enum { LONGEST_VIEW_CHAIN = 4 };
 
 /* A body being built, and the outer values that it has taken so far. */
 struct edit {
@@ -93,62 +92,6 @@ static ir_value stack_of_view(struct graph *graph, ir_value x, ir_value under, i
     return build_like(graph, &like, &shape, &rows);
 }
 
-/* For each carry, the first one that always has the same value, or UNCHANGED. */
-enum { UNCHANGED = -1 };
-
-/* The next value of each carry, on the assumption that those of one class are equal now. */
-static const ir_value *next_if_equal(struct walk *walk, const struct graph *body, int carries,
-                                     const int *classes) {
-    struct graph *trial = graph_new(walk->arena);
-    ir_value *arguments = ARENA_ARRAY(walk->arena, ir_value, body->parameters.count);
-    if (!trial || !arguments) return NULL;
-    for (int i = 0; i < body->parameters.count; i++) {
-        bool merged = i < carries && classes[i] != i && classes[i] != UNCHANGED;
-        arguments[i] =
-            merged ? arguments[classes[i]] : graph_clone(trial, body->parameters.items[i], NULL);
-    }
-    const ir_value *results = graph_inline(trial, body, arguments);
-    for (int i = 0; results && i < carries; i++) graph_return(trial, results[i]);
-    const struct graph *settled = walk_body(walk, &local_rewrite, trial, NULL);
-    return settled ? settled->results.items : NULL;
-}
-
-/* Splits classes whose members have different values. Says whether any class has two members. */
-static bool split_classes(int *classes, int *before, int count, const ir_value *values) {
-    bool shared = false;
-    for (int i = 0; i < count; i++) {
-        before[i] = classes[i];
-        if (before[i] == UNCHANGED) continue;
-        int first = before[i];
-        while (before[first] != before[i] || values[first] != values[i]) first++;
-        classes[i] = first;
-        shared |= first != i;
-    }
-    return shared;
-}
-
-/* Assumes that carries which start equal stay equal, and withdraws that until it holds. */
-static int *classify_carries(struct walk *walk, const struct graph *body, const ir_value *starts,
-                             int count) {
-    int *classes = ARENA_ARRAY(walk->arena, int, count);
-    int *before = ARENA_ARRAY(walk->arena, int, count);
-    if (!classes || !before) return NULL;
-    for (int i = 0; i < count; i++) {
-        ir_value next = body->results.items[i];
-        bool same_constant = next->op == OP_CONSTANT && attributes_equal(next, starts[i]);
-        if (next == body->parameters.items[i] || same_constant) classes[i] = UNCHANGED;
-    }
-    bool shared = split_classes(classes, before, count, starts);
-    for (int round = 0; shared && round < MOST_REFINEMENTS; round++) {
-        const ir_value *next = next_if_equal(walk, body, count, classes);
-        if (!next) return NULL;
-        shared = split_classes(classes, before, count, next);
-        if (memcmp(classes, before, count * sizeof *classes) == 0) return classes;
-    }
-    for (int i = 0; i < count; i++) classes[i] = classes[i] == UNCHANGED ? UNCHANGED : i;
-    return classes;
-}
-
 /* A scan being cleaned. `positions` say where each old result is among the new ones. */
 struct scan_edit {
     struct edit edit;
@@ -196,8 +139,8 @@ static void give_results(struct scan_edit *scan, const ir_value *arguments) {
             i < carries ? scan->body->results.items[i] : under_views(scan->body->results.items[i]);
     const ir_value *values = inline_values(draft->body, scan->body, arguments, wanted);
     for (int i = 0; values && i < count; i++) {
-        int position = draft->next.count + draft->stacked.count,
-            *place = &places[wanted.items[i]->id];
+        int position = draft->next.count + draft->stacked.count;
+        int *place = &places[wanted.items[i]->id];
         if (i < carries && scan->classes[i] == i) {
             draft_next(draft, build_squeeze(draft->body, values[i], unit_axes(&values[i]->type)));
         } else if (i >= carries && !*place && !known_stack(scan, wanted.items[i])) {
@@ -287,8 +230,8 @@ static void clean_cond(struct walk *walk, ir_value node, const ir_value *operand
 static ir_value clean_block(struct walk *walk, ir_value node) {
     if (node->op != OP_SCAN && node->op != OP_COND) return NULL;
     const struct attributes *block = &node->attributes;
-    ir_value *operands = map_operands(walk->arena, node, walk->map),
-             *results = walk_results(walk, node);
+    ir_value *operands = map_operands(walk->arena, node, walk->map);
+    ir_value *results = walk_results(walk, node);
     if (!operands || !results) return NULL;
     if (node->op == OP_COND && operands[0]->op == OP_CONSTANT)
         inline_body(walk, is_splat(operands[0], 0) ? block->otherwise : block->body, operands + 1,

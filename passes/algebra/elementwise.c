@@ -21,10 +21,7 @@ static ir_value fold_constants(struct graph *graph, ir_value node) {
 /* Works once along the axes that every operand only repeats along. */
 static ir_value shrink_to_operands(struct graph *graph, ir_value node) {
     axis_set common = all_axes(node->type.rank);
-    for (int i = 0; i < node->operand_count; i++)
-        if (node->operands[i]->op != OP_CONSTANT)
-            common &=
-                node->operands[i]->op == OP_BROADCAST ? node->operands[i]->attributes.axes : 0;
+    for (int i = 0; i < node->operand_count; i++) common &= uniform_axes(node->operands[i]);
     if (!common) return NULL;
 
     struct type shape = type_without_axes(&node->type, common);
@@ -63,10 +60,6 @@ static ir_value sum_identity(struct graph *graph, enum op op, ir_value x, ir_val
         return build_binary(graph, op == OP_ADD ? OP_SUB : OP_ADD, x, y->operands[0]);
     if (x->op == OP_NEG && op == OP_ADD) return build_binary(graph, OP_SUB, y, x->operands[0]);
     return NULL;
-}
-
-static bool is_ordinary_constant(ir_value x) {
-    return x->op == OP_CONSTANT && isfinite(x->attributes.scalar.real) && !is_splat(x, 0);
 }
 
 /* Signs move outwards, where sums absorb them and products that differ by one are shared. */

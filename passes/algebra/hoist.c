@@ -38,8 +38,8 @@ static void survey(struct hoisting *hoisting) {
     const struct graph *body = hoisting->body;
     int carries = hoisting->scan->attributes.split[0];
     for (int i = 0; i < body->parameters.count; i++) {
-        ir_value parameter = body->parameters.items[i],
-                 x = walk_operand(hoisting->walk, hoisting->scan, i);
+        ir_value parameter = body->parameters.items[i];
+        ir_value x = walk_operand(hoisting->walk, hoisting->scan, i);
         struct motion *motion = &hoisting->motions[parameter->id];
         enum passing passing = passing_of(hoisting->scan, i);
         motion->inside = draft_take(hoisting->draft, passing, x);
@@ -146,6 +146,13 @@ static void move_node(struct hoisting *hoisting, ir_value node) {
         motion->inside = graph_clone(draft->body, node, inside);
 }
 
+/* An operand of a deferred product: its one value, or its stack. */
+static ir_value after_loop(const struct hoisting *hoisting, const struct motion *motion,
+                           const ir_value *results) {
+    if (motion->invariant) return motion->invariant;
+    return motion->rows ? motion->rows : results[hoisting->draft->next.count + motion->stack - 1];
+}
+
 /* A deferred product over all trips, from the results of the new loop. */
 static ir_value finish_product(struct hoisting *hoisting, ir_value node, const ir_value *results) {
     struct product product;
@@ -155,13 +162,8 @@ static ir_value finish_product(struct hoisting *hoisting, ir_value node, const i
     unsigned sides = (unsigned)hoisting->motions[node->id].stacked << SIDE_RESULT;
     for (int side = 0; side < 2; side++) sides |= (unsigned)!motions[side]->invariant << side;
     product_add_leading_index(&product, sides, hoisting->scan->attributes.length);
-    for (int side = 0; side < 2; side++) {
-        const struct motion *motion = motions[side];
-        product.operands[side] = motion->invariant ? motion->invariant
-                                 : motion->rows
-                                     ? motion->rows
-                                     : results[hoisting->draft->next.count + motion->stack - 1];
-    }
+    for (int side = 0; side < 2; side++)
+        product.operands[side] = after_loop(hoisting, motions[side], results);
     hoisting->walk->target->origin = node->origin;
     return product_build(hoisting->walk->target, &product);
 }

@@ -252,8 +252,7 @@ static bool gives_image(const struct product *product, int image) {
     return product_points(product, sliding & kept) >= product_points(product, sliding & ~kept);
 }
 
-/* A filter's gradient keeps its order to itself: it is read once, by an update in the user's order.
- */
+/* A filter's gradient keeps its order to itself: one update, in the user's order, reads it. */
 static void order_convolution(struct ordering *ordering, struct site *site) {
     struct product product = product_of(site->node);
     int image = image_side(&product);

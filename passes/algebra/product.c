@@ -1,3 +1,5 @@
+/* An edit keeps a coordinate's form: an absent term has step 0 and index 0, and a lone term is the
+ * first. So equal products can be compared byte for byte. */
 #include "passes/algebra/product.h"
 
 #include <string.h>

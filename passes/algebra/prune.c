@@ -1,9 +1,9 @@
 /* Drops the results of blocks that nothing needs, and then the carries and operands that fed only
  * those. It changes nothing else, so it is safe after layout and recomputation. */
-#include "ir/rewrite.h"
 #include "passes/algebra/rewrites.h"
 #include "passes/block.h"
 #include "passes/flow.h"
+#include "passes/value_list.h"
 
 struct needs {
     const bool *nodes;
@@ -13,10 +13,8 @@ struct needs {
 static void find_needs(struct walk *walk) {
     const struct graph *graph = walk->source;
     struct needs *needs = walk->state = ARENA_NEW(walk->arena, struct needs);
-    bool *every = ARENA_ARRAY(walk->arena, bool, graph->results.count);
-    if (!needs || !every) return;
-    for (int i = 0; i < graph->results.count; i++) every[i] = true;
-    needs->nodes = flow_backward(walk->arena, graph, every, NULL);
+    if (!needs) return;
+    needs->nodes = flow_backward(walk->arena, graph);
     needs->results = ARENA_ARRAY(walk->arena, bool *, graph->nodes.count);
     for (int id = 0; id < graph->nodes.count && !arena_failed(walk->arena); id++) {
         ir_value node = graph->nodes.items[id];
@@ -30,13 +28,8 @@ static void find_needs(struct walk *walk) {
 static const struct graph *pruned_body(struct walk *walk, const struct graph *body,
                                        const bool *parameters, const bool *results) {
     struct graph view = *body;
-    view.parameters = view.results = (value_list){0};
-    for (int i = 0; i < body->parameters.count; i++)
-        if (parameters[i] && !LIST_PUSH(walk->arena, &view.parameters, body->parameters.items[i]))
-            return NULL;
-    for (int i = 0; i < body->results.count; i++)
-        if (results[i] && !LIST_PUSH(walk->arena, &view.results, body->results.items[i]))
-            return NULL;
+    view.parameters = select_values(walk->arena, body->parameters, parameters);
+    view.results = select_values(walk->arena, body->results, results);
     return walk_body(walk, &prune_blocks, &view, NULL);
 }
 

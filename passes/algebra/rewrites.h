@@ -6,7 +6,7 @@
 
 /* collect.c: moves constants out of derived work and out of products, and collects like terms. */
 extern const struct rewrite collect_weights;
-/* collect.c: puts each scale where it costs least. */
+/* scales.c: puts each scale where it costs least. */
 extern const struct rewrite place_scales;
 /* early_sums.c: takes late coefficients out of sums. */
 extern const struct rewrite start_sums_early;
@@ -15,9 +15,9 @@ extern const struct rewrite expand_distances;
 /* regroup.c: evaluates a sum of products in its cheapest order. */
 extern const struct rewrite regroup_products;
 
-/* addends.c: a * b + a * c becomes a * (b + c). */
+/* summed_products.c: a * b + a * c becomes a * (b + c). */
 extern const struct rewrite factor_products;
-/* addends.c: products that add up to one large result become one product. */
+/* summed_products.c: products that add up to one large result become one product. */
 extern const struct rewrite join_products;
 
 /* siblings.c: products that read one large operand become one product. */

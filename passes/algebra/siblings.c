@@ -18,12 +18,12 @@ struct family {
     struct product product;
     value_list members;
     ir_value merged;
+    struct family *latest; /* in the first of a likeness: the one that is being filled */
 };
 
 static bool akin(const void *item, const void *key) {
     const struct family *family = item;
-    return family->members.count < MOST_SIBLINGS &&
-           memcmp((const char *)&family->likeness, key, sizeof family->likeness) == 0;
+    return memcmp((const char *)&family->likeness, key, sizeof family->likeness) == 0;
 }
 
 /* Puts the larger operand on the left. */
@@ -44,6 +44,16 @@ static bool may_have_siblings(ir_value node) {
     return has_large_operand(&product);
 }
 
+/* A known family like `fresh` that is not yet full, or else `fresh` itself. */
+static struct family *family_with_room(struct arena *arena, struct table *known,
+                                       struct family *fresh) {
+    uint64_t hash = hash_bytes(0, &fresh->likeness, sizeof fresh->likeness);
+    struct family *first = table_find(known, hash, akin, &fresh->likeness);
+    if (first && first->latest->members.count < MOST_SIBLINGS) return first->latest;
+    if (!first) table_add(arena, known, hash, first = fresh);
+    return first->latest = fresh;
+}
+
 /* The state has the family of each product. */
 static void find_families(struct walk *walk) {
     const value_list *nodes = &walk->source->nodes;
@@ -62,9 +72,7 @@ static void find_families(struct walk *walk) {
         own->likeness.shared = product.operands[SIDE_LEFT];
         own->likeness.level = levels[id];
         memcpy(&own->likeness.space, &product.space, sizeof product.space);
-        uint64_t hash = hash_bytes(0, &own->likeness, sizeof own->likeness);
-        families[id] = table_find(&known, hash, akin, &own->likeness);
-        if (!families[id]) table_add(walk->arena, &known, hash, families[id] = own);
+        families[id] = family_with_room(walk->arena, &known, own);
         (void)LIST_PUSH(walk->arena, &families[id]->members, nodes->items[id]);
     }
 }

@@ -1,3 +1,5 @@
+/* A node of the target is settled once no local rule applies to it, and the map holds only settled
+ * nodes. Two arenas take turns, so a list of rewrites holds two copies of the step at most. */
 #include "passes/algebra/walk.h"
 
 #include "ir/rewrite.h"
@@ -129,7 +131,8 @@ void run_rewrites(struct compilation *compilation, const struct rewrite *const *
         if (rewrites[i] == last || !is_concerned(rewrites[i], step)) continue;
         struct walk outer = {.arena = &arenas[turn++ % 2], .compilation = compilation};
         arena_release(outer.arena);
-        step = walk_body(&outer, last = rewrites[i], step, NULL);
+        last = rewrites[i];
+        step = walk_body(&outer, last, step, NULL);
     }
     if (step && last) step = graph_renumber(compilation->arena, step);
     if (step) compilation->module.step = step;
@@ -160,6 +163,7 @@ int *node_levels(struct arena *arena, const struct graph *graph, enum op op) {
     return levels;
 }
 
+/* A counting sort. Each level has two keys: for its nodes with the op, and then for the rest. */
 int *walk_by_levels(struct walk *walk, enum op op) {
     const value_list *nodes = &walk->source->nodes;
     int *levels = node_levels(walk->arena, walk->source, op);

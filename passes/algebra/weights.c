@@ -1,3 +1,5 @@
+/* A weight is a negation, or a multiplication by a constant on the right, which is where the local
+ * rules put it. */
 #include "passes/algebra/weights.h"
 
 #include <math.h>

@@ -1,13 +1,14 @@
 /* The dimensions of each op, and a union-find over them. */
 #include "passes/chunk/dimensions.h"
 
+#include "passes/algebra/product.h"
 #include "passes/block.h"
 
 #include <stdlib.h>
 
 int axis_before_broadcast(ir_value broadcast, int axis) {
     axis_set added = broadcast->attributes.axes;
-    return axis == WHOLE || axis_in(added, axis) ? WHOLE : axis_count(~added & all_axes(axis));
+    return axis == WHOLE || axis_in(added, axis) ? WHOLE : axis_after(axis, added);
 }
 
 struct strand strand_source(struct strand strand) {
@@ -17,37 +18,27 @@ struct strand strand_source(struct strand strand) {
     return strand.value->op == OP_CONSTANT ? (struct strand){NULL, WHOLE} : strand;
 }
 
-static const struct type *side_type(ir_value contract, int side) {
-    return side == SIDE_RESULT ? &contract->type : &contract->operands[side]->type;
-}
-
 /* An index can be cut if, wherever it appears, it is the whole of one axis. */
 static int index_dimension(ir_value contract, int side, int axis) {
-    const struct contraction *contraction = contract->attributes.contraction;
-    int index = contraction->sides[side][axis].index[0];
-    if (!contraction->sides[side][axis].step[0]) return WHOLE;
-    for (int s = 0; s < SIDE_COUNT; s++) {
-        const struct type *type = side_type(contract, s);
-        for (int a = 0, seen = 0; a < type->rank; a++) {
-            const struct coordinate *at = &contraction->sides[s][a];
-            if (!(at->step[0] && at->index[0] == index) && !(at->step[1] && at->index[1] == index))
-                continue;
-            if (seen++ || at->step[0] != 1 || at->step[1] || at->offset ||
-                type->dims[a] != contraction->extents[index])
+    struct product product = product_of(contract);
+    if (!product_axis_is_plain(&product, side, axis)) return WHOLE;
+    int index = product.space.sides[side][axis].index[0];
+    for (int other = 0; other < SIDE_COUNT; other++)
+        for (int at = 0; at < product_side(&product, other)->rank; at++)
+            if (axis_in(coordinate_indices(&product.space.sides[other][at]), index) &&
+                !product_axis_is_plain(&product, other, at))
                 return WHOLE;
-        }
-    }
     return index;
 }
 
 /* The axis of `to` that starts where this one of `from` does. Equal parts of both then hold the
  * same elements, even if one is longer. */
 static int reshaped_axis(const struct type *from, int axis, const struct type *to) {
-    int64_t wanted = 1, before = 1;
-    for (int a = 0; a < axis; a++) wanted *= from->dims[a];
+
     if (from->dims[axis] < 2 || !type_elements(from)) return WHOLE;
-    for (int a = 0; a < to->rank; before *= to->dims[a++])
-        if (before == wanted && to->dims[a] > 1) return a;
+    int64_t before = elements_along(from, all_axes(axis));
+    for (int at = 0; at < to->rank; at++)
+        if (to->dims[at] > 1 && elements_along(to, all_axes(at)) == before) return at;
     return WHOLE;
 }
 
@@ -130,8 +121,7 @@ static void note_axis(struct dimension *dimension, ir_value value, int axis, dou
     leader->bytes += bytes;
 }
 
-/* Joins a user's dimension to the one that makes `strand`, a value of the graph with these sites.
- */
+/* Joins a user's dimension to the one that makes `strand`, a value that has one of `sites`. */
 static void join(struct dimension *user, const struct site *sites, struct strand strand) {
     note_axis(user, strand.value, strand.axis, 0);
     struct strand source = strand_source(strand);
@@ -149,7 +139,7 @@ static bool join_nodes(struct arena *arena, const struct graph *graph, struct si
 
 /* A carry and its result, and a capture in both branches, are given the same dimensions. */
 static bool join_body(struct arena *arena, ir_value block, struct site *site, int side) {
-    const struct graph *body = side ? block->attributes.otherwise : block->attributes.body;
+    const struct graph *body = body_of(block, side);
     struct site *sites = site->bodies[side] = ARENA_ARRAY(arena, struct site, body->nodes.count);
     if (!sites) return false;
     for (int i = 0; i < body->parameters.count; i++) {
@@ -170,9 +160,9 @@ static bool join_body(struct arena *arena, ir_value block, struct site *site, in
 static bool join_block(struct arena *arena, ir_value block, struct site *sites) {
     struct site *site = &sites[block->id];
     site->dimensions = ARENA_ARRAY(arena, struct dimension, (size_t)tuple_size(block) * MAX_RANK);
-    if (!site->dimensions || !join_body(arena, block, site, 0) ||
-        (block->attributes.otherwise && !join_body(arena, block, site, 1)))
-        return false;
+    if (!site->dimensions) return false;
+    for (int side = 0; side < body_count(block); side++)
+        if (!join_body(arena, block, site, side)) return false;
     for (int i = first_argument(block); i < block->operand_count; i++) {
         ir_value parameter = block->attributes.body->parameters.items[i - first_argument(block)];
         for (int axis = 0; axis < parameter->type.rank; axis++)

@@ -1,7 +1,7 @@
 /* Guesses what fusion will store: not views, and not elementwise values that have one reader. */
 #include "passes/chunk/estimate.h"
 
-#include "ir/rewrite.h"
+#include "passes/algebra/axes.h"
 #include "passes/block.h"
 
 #include <math.h>
@@ -14,13 +14,9 @@ struct usage {
     int last;  /* the last stored node that reads it */
 };
 
-static bool is_view(ir_value node) {
-    return op_table[node->op].class == CLASS_VIEW && node->op != OP_PAD;
-}
-
 static bool is_stored(ir_value node, const struct usage *usage) {
     if (op_table[node->op].class == CLASS_ELEMENTWISE) return usage->kept || usage->readers > 1;
-    return !is_view(node) && op_table[node->op].class != CLASS_SOURCE && !is_block(node);
+    return !is_free_view(node) && op_table[node->op].class != CLASS_SOURCE && !is_block(node);
 }
 
 static struct usage *find_usages(struct arena *arena, const struct graph *graph) {
@@ -33,8 +29,9 @@ static struct usage *find_usages(struct arena *arena, const struct graph *graph)
         const struct usage *own = &usages[id];
         for (int i = 0; own->readers && i < node->operand_count; i++) {
             struct usage *operand = &usages[node->operands[i]->id];
-            operand->readers += is_view(node) ? own->readers : 1;
-            operand->kept |= is_view(node) ? own->kept : node->op == OP_CONTRACT || is_block(node);
+            operand->readers += is_free_view(node) ? own->readers : 1;
+            operand->kept |=
+                is_free_view(node) ? own->kept : node->op == OP_CONTRACT || is_block(node);
             operand->last =
                 MAX(operand->last, is_stored(node, own) || is_block(node) ? id : own->last);
         }
@@ -82,14 +79,15 @@ struct estimate estimate_graph(struct arena *arena, const struct graph *graph) {
         if (!usages[id].readers) continue;
         double inner = is_block(node) ? add_block(arena, &total, node) : 0;
         total.lane_cycles += lane_cycles(node);
-        if (is_stored(node, &usages[id])) {
+        bool stored = is_stored(node, &usages[id]), written = stored && node->op != OP_RESULT;
+        if (stored) {
             live += bytes_of(node);
             freed[usages[id].last] += bytes_of(node);
-            total.kernels += node->op != OP_RESULT;
-            total.traffic += node->op == OP_RESULT ? 0 : bytes_of(node);
         }
-        if (is_stored(node, &usages[id]) || node->op == OP_PARAMETER)
-            total.traffic += node->op == OP_RESULT ? 0 : bytes_of(node) * usages[id].readers;
+        total.kernels += written;
+        if (written) total.traffic += bytes_of(node);
+        if (written || node->op == OP_PARAMETER)
+            total.traffic += bytes_of(node) * usages[id].readers;
         total.peak = fmax(total.peak, live + inner);
         live -= freed[id];
     }

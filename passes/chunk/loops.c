@@ -30,12 +30,8 @@ static ir_value combine_stack(struct graph *graph, const struct site *site, ir_v
 static ir_value combine_pair(struct graph *graph, const struct site *site, ir_value a, ir_value b) {
     if (site->part == PART_ROWS) return build_concat(graph, (ir_value[]){a, b}, 2, site->axis);
     if (site->part == PART_UNIFORM) return a;
-    enum op op = site->combiner;
-    return build_binary(graph,
-                        op == OP_SUM   ? OP_ADD
-                        : op == OP_MAX ? OP_MAXIMUM
-                                       : OP_MINIMUM,
-                        a, b);
+    if (site->combiner == OP_SUM) return build_binary(graph, OP_ADD, a, b);
+    return build_binary(graph, site->combiner == OP_MAX ? OP_MAXIMUM : OP_MINIMUM, a, b);
 }
 
 static const struct site *output_site(const struct region *region, struct graph *graph,
@@ -45,8 +41,7 @@ static const struct site *output_site(const struct region *region, struct graph 
     return &region->sites[value->id];
 }
 
-/* Takes the inputs of `looped`, a new piece of that many rows, and returns a trip's view of them.
- */
+/* Takes the inputs of `looped`, a new piece of that many rows, and gives a trip's view of them. */
 static ir_value *take_inputs(const struct region *region, struct loop_draft *draft, int64_t rows,
                              int64_t trips) {
     ir_value *arguments = ARENA_ARRAY(region->arena, ir_value, region->inputs.count);
@@ -84,13 +79,13 @@ static struct graph *loop_over(const struct region *region, const struct graph *
         ir_value so_far = draft_take(draft, PASS_CARRY, start);
         draft_next(draft, combine_pair(draft->body, site, so_far, made[i]));
     }
-    const ir_value *carries = draft_finish(draft, OP_SCAN, &loop);
-    for (int i = 0, carried = 0, stacked = draft->next.count; carries && i < piece->results.count;
-         i++) {
+    const ir_value *results = draft_finish(draft, OP_SCAN, &loop);
+    int carried = 0, stacked = draft->next.count;
+    for (int i = 0; results && i < region->outputs.count; i++) {
         const struct site *site = output_site(region, looped, i);
         graph_return(looped, site->part == PART_PARTIAL && !loop.parallel
-                                 ? carries[carried++]
-                                 : combine_stack(looped, site, carries[stacked++]));
+                                 ? results[carried++]
+                                 : combine_stack(looped, site, results[stacked++]));
     }
     return arena_failed(region->arena) ? NULL : looped;
 }

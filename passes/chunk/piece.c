@@ -11,8 +11,8 @@ struct cutter {
     const struct site *sites;
     struct graph *target;
     ir_value *map;
-    ir_value *
-        *inputs; /* for the region's own graph: by node id, and then by one more than the axis */
+    /* For the region's own graph: by node id, and then by one more than the axis. */
+    ir_value **inputs;
 };
 
 struct type type_with_rows(const struct region *region, const struct type *type, int axis,
@@ -63,7 +63,7 @@ static void cut_node(const struct cutter *cutter, ir_value node) {
 static const struct graph *cut_body(const struct cutter *outer, ir_value block, int side) {
     struct arena *arena = outer->target->arena;
     const struct site *site = &outer->sites[block->id];
-    const struct graph *body = side ? block->attributes.otherwise : block->attributes.body;
+    const struct graph *body = body_of(block, side);
     struct cutter cutter = {outer->region,
                             outer->rows,
                             site->bodies[side],

@@ -44,7 +44,7 @@ static bool classify(const struct region *region, struct site *sites, ir_value n
 /* A body can be cut only if it is all one stage. Sets `any` if it has rows at all. */
 static bool classify_body(const struct region *region, const struct site *block, ir_value node,
                           int side, bool *any) {
-    const struct graph *body = side ? node->attributes.otherwise : node->attributes.body;
+    const struct graph *body = body_of(node, side);
     struct site *sites = block->bodies[side];
     for (int id = 0; id < body->nodes.count; id++) {
         ir_value inner = body->nodes.items[id];
@@ -71,9 +71,9 @@ static bool classify(const struct region *region, struct site *sites, ir_value n
     site->dimension = site->axis = WHOLE;
     if (is_block(node)) {
         bool any = false;
-        if (node->attributes.parallel || !classify_body(region, site, node, 0, &any) ||
-            (node->attributes.otherwise && !classify_body(region, site, node, 1, &any)))
-            return false;
+        if (node->attributes.parallel) return false;
+        for (int side = 0; side < body_count(node); side++)
+            if (!classify_body(region, site, node, side, &any)) return false;
         if (any) site->part = PART_ROWS;
         return true;
     }

@@ -69,8 +69,7 @@ static ir_value *forward_cond(struct graph *graph, ir_value cond, const ir_value
                          build_tuple(graph, OP_COND, operands.items, operands.count, &branches));
 }
 
-/* A reverse rule is linear in its cotangents, so reversing it again, at zero, gives forward mode.
- */
+/* A reverse rule is linear in its cotangents, so its reverse, at zero, is forward mode. */
 static ir_value *forward_custom(struct graph *graph, ir_value custom, const ir_value *tangents,
                                 const bool *varied) {
     struct arena *arena = graph->arena;
@@ -111,27 +110,28 @@ static ir_value *forward_tuple(struct graph *graph, ir_value tuple, const ir_val
     return results;
 }
 
-struct step {
+/* What is known of a node of the region. */
+struct entry {
     ir_value tangent;
     bool unbounded;          /* it has passed a singular partial since the last contraction */
     const ir_value *results; /* the tangents of a tuple's results */
 };
 
-static void visit(struct graph *graph, const struct region *region, struct step *steps, int at,
+static void visit(struct graph *graph, const struct region *region, struct entry *entries, int at,
                   struct mixed_partials *mixed) {
     ir_value node = region->nodes.items[at];
     if (node->op == OP_RESULT) {
-        const ir_value *results = steps[region_position(region, node->operands[0])].results;
+        const ir_value *results = entries[region_position(region, node->operands[0])].results;
         if (results && is_differentiable(node, 0))
-            steps[at].tangent = results[node->attributes.index];
+            entries[at].tangent = results[node->attributes.index];
         return;
     }
     ir_value *tangents = ARENA_ARRAY(graph->arena, ir_value, node->operand_count);
     bool any = false, unbounded = false;
     for (int i = 0; tangents && i < node->operand_count; i++) {
-        const struct step *operand = &steps[region_position(region, node->operands[i])];
+        const struct entry *operand = &entries[region_position(region, node->operands[i])];
         ir_value tangent = operand->tangent;
-        if (tangent && is_differentiable(node, i) && !is_number(tangent, 0)) tangents[i] = tangent;
+        if (tangent && is_differentiable(node, i) && !is_splat(tangent, 0)) tangents[i] = tangent;
         any |= tangents[i] != NULL;
         unbounded |= tangents[i] && operand->unbounded;
     }
@@ -139,32 +139,41 @@ static void visit(struct graph *graph, const struct region *region, struct step 
 
     derive_from(graph, node);
     if (is_tuple(node)) {
-        steps[at].results = forward_tuple(graph, node, tangents);
+        entries[at].results = forward_tuple(graph, node, tangents);
         return;
     }
-    steps[at].unbounded = is_singular(node) || (unbounded && node->op != OP_CONTRACT);
+    entries[at].unbounded = is_singular(node) || (unbounded && node->op != OP_CONTRACT);
     ir_value tangent =
-        term_add(graph, steps[at].tangent, tangent_rule(graph, node, tangents, unbounded));
-    steps[at].tangent = mixed && tangent ? share_partial(mixed, node, tangent) : tangent;
+        term_add(graph, entries[at].tangent, tangent_rule(graph, node, tangents, unbounded));
+    entries[at].tangent = mixed && tangent ? share_partial(mixed, node, tangent) : tangent;
+}
+
+static ir_value *sweep_forward(struct graph *graph, struct arena *work, value_list variables,
+                               value_list values, const ir_value *tangents,
+                               struct mixed_partials *mixed) {
+    struct arena *arena = graph->arena;
+    struct region region;
+    if (!region_between(work, &region, variables, values, is_differentiable)) return NULL;
+    struct entry *entries = ARENA_ARRAY(work, struct entry, region.nodes.count + 1);
+    ir_value *results = ARENA_ARRAY(arena, ir_value, values.count);
+    if (!entries || !results) return NULL;
+
+    for (int i = 0; i < variables.count; i++) {
+        struct entry *entry = &entries[region_position(&region, variables.items[i])];
+        if (dtype_is_float(variables.items[i]->type.dtype))
+            entry->tangent = term_add(graph, entry->tangent, tangents[i]);
+    }
+    for (int at = 0; at < region.nodes.count && !arena_failed(arena); at++)
+        visit(graph, &region, entries, at, mixed);
+    for (int i = 0; i < values.count; i++)
+        results[i] = entries[region_position(&region, values.items[i])].tangent;
+    return arena_failed(arena) ? NULL : results;
 }
 
 ir_value *push_forward(struct graph *graph, value_list variables, value_list values,
                        const ir_value *tangents, struct mixed_partials *mixed) {
-    struct arena *arena = graph->arena;
-    struct region region;
-    if (!region_between(arena, &region, variables, values, is_differentiable)) return NULL;
-    struct step *steps = ARENA_ARRAY(arena, struct step, region.nodes.count + 1);
-    ir_value *results = ARENA_ARRAY(arena, ir_value, values.count);
-    if (!steps || !results) return NULL;
-
-    for (int i = 0; i < variables.count; i++) {
-        struct step *step = &steps[region_position(&region, variables.items[i])];
-        if (dtype_is_float(variables.items[i]->type.dtype))
-            step->tangent = term_add(graph, step->tangent, tangents[i]);
-    }
-    for (int at = 0; at < region.nodes.count && !arena_failed(arena); at++)
-        visit(graph, &region, steps, at, mixed);
-    for (int i = 0; i < values.count; i++)
-        results[i] = steps[region_position(&region, values.items[i])].tangent;
-    return arena_failed(arena) ? NULL : results;
+    struct arena work = {.error = graph->arena->error};
+    ir_value *results = sweep_forward(graph, &work, variables, values, tangents, mixed);
+    arena_release(&work);
+    return results;
 }

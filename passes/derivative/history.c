@@ -5,7 +5,7 @@
 
 #include "ir/build.h"
 #include "ir/rewrite.h"
-#include "passes/derivative/region.h"
+#include "passes/value_list.h"
 
 /* A node belongs to the latest phase that any of its operands does. */
 enum phase { PHASE_INVARIANT, PHASE_FORWARD, PHASE_BACKWARD };

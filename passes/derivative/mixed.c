@@ -1,7 +1,7 @@
 /* A partial is named by the node that it started from and its order along each direction. */
 #include "passes/derivative/mixed.h"
 
-#include "passes/derivative/region.h"
+#include "passes/node_table.h"
 
 #include <string.h>
 

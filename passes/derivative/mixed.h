@@ -18,8 +18,7 @@ struct mixed_partials {
     struct table by_tangent, by_meaning;
 };
 
-/* Makes this the current direction. False if it may not commute with others, or there is no room.
- */
+/* Makes this the current direction. False if it may not commute, or there is no room. */
 bool begin_direction(struct mixed_partials *mixed, value_list variables, const ir_value *tangents);
 /* `tangent` is the derivative of `node` in the current direction. Returns the first node that was
  * found to be the same partial. */

@@ -30,14 +30,15 @@ static ir_value negated(struct graph *graph, ir_value x) {
 
 /* y * x^(y - 1), which is 0 where y is, even at x = 0. */
 static ir_value power_by_base(struct graph *graph, ir_value x, ir_value y) {
-    if (is_number(y, 0) || is_number(y, 1)) return y;
-    if (is_number(y, 2)) return term_binary(graph, OP_MUL, y, x);
+    if (is_splat(y, 0) || is_splat(y, 1)) return y;
+    if (is_splat(y, 2)) return term_binary(graph, OP_MUL, y, x);
     ir_value less = y->op == OP_CONSTANT
                         ? build_constant(graph, &y->type, y->attributes.scalar.real - 1)
                         : with_number(graph, -1, OP_ADD, y);
     return term_multiply(graph, y, term_binary(graph, OP_POW, x, less), true);
 }
 
+/* The graph is `g` here, so that each op's rule fits its line. */
 static ir_value partial(struct graph *g, ir_value node, int operand) {
     ir_value x = node->operands[0], y = node->operands[node->operand_count - 1];
     switch (node->op) {
@@ -104,7 +105,7 @@ struct derivative times_partial(struct graph *graph, ir_value node, int operand,
     if (node->op == OP_DIV && operand == 1)
         seed.value = term_multiply(graph, seed.value, node, seed.masked);
     ir_value factor = partial(graph, node, operand);
-    if (is_number(factor, 0)) return (struct derivative){0};
+    if (is_splat(factor, 0)) return (struct derivative){0};
     seed.value = term_multiply(graph, seed.value, factor, seed.masked || is_singular(node));
     return seed;
 }

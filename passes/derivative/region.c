@@ -1,27 +1,14 @@
 /* A node before the first variable cannot depend on any of them, so the search stops there. */
 #include "passes/derivative/region.h"
 
+#include "passes/node_table.h"
+
 #include <stdlib.h>
 
 struct member {
     ir_value node;
     int position;
 };
-
-static bool starts_with_node(const void *item, const void *node) {
-    return *(const ir_value *)item == node;
-}
-
-void *table_find_node(const struct table *table, ir_value node) {
-    return table_find(table, hash_word(0, node->id), starts_with_node, node);
-}
-
-void *table_add_node(struct arena *arena, struct table *table, ir_value node, size_t size) {
-    void *item = arena_allocate(arena, 1, size);
-    if (!item) return NULL;
-    *(ir_value *)item = node;
-    return table_add(arena, table, hash_word(0, node->id), item) ? item : NULL;
-}
 
 static void include(struct arena *arena, struct region *region, ir_value node) {
     if (!table_find_node(&region->positions, node) &&
@@ -62,12 +49,4 @@ bool region_between(struct arena *arena, struct region *region, value_list varia
 int region_position(const struct region *region, ir_value node) {
     const struct member *member = table_find_node(&region->positions, node);
     return member ? member->position : region->nodes.count;
-}
-
-void derive_from(struct graph *graph, ir_value node) {
-    graph->origin = node->origin;
-    if (!node->origin || node->origin->derivative) return;
-    struct origin *origin = arena_copy(graph->arena, node->origin, sizeof *origin);
-    if (origin) origin->derivative = true;
-    graph->origin = origin;
 }

@@ -19,11 +19,4 @@ bool region_between(struct arena *arena, struct region *region, value_list varia
  * one spare entry needs no test. */
 int region_position(const struct region *region, ir_value node);
 
-/* For a table whose items are structs that start with a node. Adding gives a zeroed item. */
-void *table_find_node(const struct table *table, ir_value node);
-void *table_add_node(struct arena *arena, struct table *table, ir_value node, size_t size);
-
-/* Gives the nodes built from now on the origin of a derivative of `node`. */
-void derive_from(struct graph *graph, ir_value node);
-
 #endif

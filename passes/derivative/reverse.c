@@ -8,7 +8,8 @@
 #include "passes/derivative/region.h"
 #include "passes/derivative/rules.h"
 
-struct step {
+/* What is known of a node of the region. */
+struct entry {
     bool active;
     ir_value sum;    /* the cotangent so far, but for the pads */
     value_list pads; /* cotangents of slices, held back in case they tile the whole */
@@ -22,15 +23,15 @@ struct step {
 struct sweep {
     struct graph *graph;
     struct region region;
-    struct step *steps;
+    struct entry *entries;
 };
 
-static struct step *step_of(const struct sweep *sweep, ir_value node) {
-    return &sweep->steps[region_position(&sweep->region, node)];
+static struct entry *entry_of(const struct sweep *sweep, ir_value node) {
+    return &sweep->entries[region_position(&sweep->region, node)];
 }
 
 static bool is_active_operand(const struct sweep *sweep, ir_value node, int operand) {
-    return is_differentiable(node, operand) && step_of(sweep, node->operands[operand])->active;
+    return is_differentiable(node, operand) && entry_of(sweep, node->operands[operand])->active;
 }
 
 static bool *active_operands(const struct sweep *sweep, ir_value tuple) {
@@ -44,53 +45,53 @@ static void find_active(struct sweep *sweep) {
     struct arena *arena = sweep->graph->arena;
     for (int at = 0; at < sweep->region.nodes.count && !arena_failed(arena); at++) {
         ir_value node = sweep->region.nodes.items[at];
-        struct step *step = &sweep->steps[at];
+        struct entry *entry = &sweep->entries[at];
         for (int i = 0; i < node->operand_count; i++)
-            step->active |= is_active_operand(sweep, node, i);
-        if (step->active && node->op == OP_RESULT) {
-            struct step *tuple = step_of(sweep, node->operands[0]);
-            step->active = tuple->active_results[node->attributes.index];
+            entry->active |= is_active_operand(sweep, node, i);
+        if (entry->active && node->op == OP_RESULT) {
+            struct entry *tuple = entry_of(sweep, node->operands[0]);
+            entry->active = tuple->active_results[node->attributes.index];
             (void)LIST_PUSH(arena, &tuple->results, at);
-        } else if (step->active && is_tuple(node)) {
+        } else if (entry->active && is_tuple(node)) {
             bool *active = active_operands(sweep, node);
             if (active)
-                step->active_results = flow_to_results(arena, node, active, is_differentiable);
+                entry->active_results = flow_to_results(arena, node, active, is_differentiable);
         }
     }
 }
 
 static void accumulate(struct sweep *sweep, ir_value node, struct derivative part) {
     struct graph *graph = sweep->graph;
-    if (!part.value || is_number(part.value, 0) || !step_of(sweep, node)->active) return;
+    if (!part.value || is_splat(part.value, 0) || !entry_of(sweep, node)->active) return;
     /* Summing each part at once lets it die, and keeps unrelated users of one broadcast apart. */
     if (node->op == OP_BROADCAST) {
         part.value = term_sum(graph, part.value, node->attributes.axes);
         node = node->operands[0];
     }
-    struct step *step = step_of(sweep, node);
-    step->exposed |= !part.masked;
+    struct entry *entry = entry_of(sweep, node);
+    entry->exposed |= !part.masked;
     if (part.value->op == OP_PAD && part.value->attributes.scalar.integer == 0)
-        (void)LIST_PUSH(graph->arena, &step->pads, part.value);
+        (void)LIST_PUSH(graph->arena, &entry->pads, part.value);
     else
-        step->sum = term_add(graph, step->sum, part.value);
+        entry->sum = term_add(graph, entry->sum, part.value);
 }
 
-static struct derivative total(struct graph *graph, struct step *step) {
-    step->sum = term_add(graph, step->sum, term_add_pads(graph, step->pads));
-    step->pads.count = 0;
-    return (struct derivative){step->sum, step->sum && !step->exposed};
+static struct derivative total(struct graph *graph, struct entry *entry) {
+    entry->sum = term_add(graph, entry->sum, term_add_pads(graph, entry->pads));
+    entry->pads.count = 0;
+    return (struct derivative){entry->sum, entry->sum && !entry->exposed};
 }
 
-static void visit_tuple(struct sweep *sweep, ir_value tuple, const struct step *step) {
+static void visit_tuple(struct sweep *sweep, ir_value tuple, const struct entry *entry) {
     struct graph *graph = sweep->graph;
     struct derivative *cotangents = ARENA_ARRAY(graph->arena, struct derivative, tuple_size(tuple));
     bool *active = active_operands(sweep, tuple);
     if (!cotangents || !active) return;
     bool any = false;
-    for (int i = 0; i < step->results.count; i++) {
-        int at = step->results.items[i];
+    for (int i = 0; i < entry->results.count; i++) {
+        int at = entry->results.items[i];
         int index = sweep->region.nodes.items[at]->attributes.index;
-        cotangents[index] = total(graph, &sweep->steps[at]);
+        cotangents[index] = total(graph, &sweep->entries[at]);
         any |= cotangents[index].value != NULL;
     }
     const struct derivative *parts = any ? reverse_tuple(graph, tuple, active, cotangents) : NULL;
@@ -109,10 +110,10 @@ static void visit_concat(struct sweep *sweep, ir_value node, struct derivative c
     }
 }
 
-static void visit(struct sweep *sweep, ir_value node, struct step *step) {
+static void visit(struct sweep *sweep, ir_value node, struct entry *entry) {
     derive_from(sweep->graph, node);
-    if (is_tuple(node)) visit_tuple(sweep, node, step);
-    struct derivative cotangent = total(sweep->graph, step);
+    if (is_tuple(node)) visit_tuple(sweep, node, entry);
+    struct derivative cotangent = total(sweep->graph, entry);
     if (!cotangent.value || node->op == OP_RESULT) return;
     if (node->op == OP_CONCAT) {
         visit_concat(sweep, node, cotangent);
@@ -123,17 +124,17 @@ static void visit(struct sweep *sweep, ir_value node, struct step *step) {
             accumulate(sweep, node->operands[i], cotangent_rule(sweep->graph, node, i, cotangent));
 }
 
-struct derivative *pull_back(struct graph *graph, value_list variables, value_list values,
-                             const struct derivative *cotangents) {
+static struct derivative *sweep_back(struct graph *graph, struct arena *work, value_list variables,
+                                     value_list values, const struct derivative *cotangents) {
     struct arena *arena = graph->arena;
     struct sweep sweep = {.graph = graph};
-    if (!region_between(arena, &sweep.region, variables, values, is_differentiable)) return NULL;
-    sweep.steps = ARENA_ARRAY(arena, struct step, sweep.region.nodes.count + 1);
+    if (!region_between(work, &sweep.region, variables, values, is_differentiable)) return NULL;
+    sweep.entries = ARENA_ARRAY(work, struct entry, sweep.region.nodes.count + 1);
     struct derivative *results = ARENA_ARRAY(arena, struct derivative, variables.count);
-    if (!sweep.steps || !results) return NULL;
+    if (!sweep.entries || !results) return NULL;
 
     for (int i = 0; i < variables.count; i++)
-        step_of(&sweep, variables.items[i])->active =
+        entry_of(&sweep, variables.items[i])->active =
             dtype_is_float(variables.items[i]->type.dtype);
     find_active(&sweep);
     for (int i = 0; i < values.count; i++) {
@@ -141,10 +142,19 @@ struct derivative *pull_back(struct graph *graph, value_list variables, value_li
         accumulate(&sweep, values.items[i], cotangents[i]);
     }
     for (int at = sweep.region.nodes.count - 1; at >= 0 && !arena_failed(arena); at--)
-        if (sweep.steps[at].active) visit(&sweep, sweep.region.nodes.items[at], &sweep.steps[at]);
+        if (sweep.entries[at].active)
+            visit(&sweep, sweep.region.nodes.items[at], &sweep.entries[at]);
     for (int i = 0; i < variables.count; i++)
-        results[i] = total(graph, step_of(&sweep, variables.items[i]));
+        results[i] = total(graph, entry_of(&sweep, variables.items[i]));
     return arena_failed(arena) ? NULL : results;
+}
+
+struct derivative *pull_back(struct graph *graph, value_list variables, value_list values,
+                             const struct derivative *cotangents) {
+    struct arena work = {.error = graph->arena->error};
+    struct derivative *results = sweep_back(graph, &work, variables, values, cotangents);
+    arena_release(&work);
+    return results;
 }
 
 struct reversed_body *reverse_body(struct arena *arena, const struct graph *body,

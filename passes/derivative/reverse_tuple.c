@@ -5,9 +5,10 @@
 #include "ir/rewrite.h"
 #include "passes/block.h"
 #include "passes/derivative/history.h"
-#include "passes/derivative/region.h"
 #include "passes/derivative/reverse.h"
 #include "passes/derivative/rules.h"
+#include "passes/flow.h"
+#include "passes/value_list.h"
 
 struct reversal {
     struct graph *graph;
@@ -34,11 +35,10 @@ static void reverse_custom(const struct reversal *reversal) {
 static void reverse_cond(const struct reversal *reversal) {
     struct graph *graph = reversal->graph;
     ir_value cond = reversal->tuple;
-    const struct graph *bodies[] = {cond->attributes.body, cond->attributes.otherwise};
     const struct reversed_body *sides[2];
     for (int i = 0; i < 2; i++) {
-        sides[i] = reverse_body(graph->arena, bodies[i], reversal->varied + 1, reversal->seeded,
-                                reversal->cotangents);
+        sides[i] = reverse_body(graph->arena, body_of(cond, i), reversal->varied + 1,
+                                reversal->seeded, reversal->cotangents);
         if (!sides[i]) return;
     }
     value_list operands = select_values(graph->arena, operands_of(cond), NULL);

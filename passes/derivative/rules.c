@@ -3,6 +3,7 @@
 #include "passes/derivative/rules.h"
 
 #include "ir/build.h"
+#include "passes/node_table.h"
 
 #include <string.h>
 
@@ -94,10 +95,8 @@ ir_value tangent_rule(struct graph *graph, ir_value node, const ir_value *tangen
 }
 
 static ir_value transpose_back(struct graph *graph, ir_value node, ir_value cotangent) {
-    uint8_t order[MAX_RANK] = {0};
-    for (int axis = 0; axis < node->type.rank; axis++)
-        order[node->attributes.order[axis]] = (uint8_t)axis;
-    return build_transpose(graph, cotangent, order);
+    struct axis_list order = transpose_order(node);
+    return build_transpose(graph, cotangent, order_inverse(&order).items);
 }
 
 static ir_value contract_back(struct graph *graph, ir_value node, int side, ir_value cotangent) {
@@ -145,22 +144,33 @@ struct derivative cotangent_rule(struct graph *graph, ir_value node, int operand
     return cotangent;
 }
 
+/* An operand of a custom rule that is one of its values or inputs. */
+struct own_operand {
+    ir_value node;
+    int position; /* the last that it has */
+};
+
 /* A rule that reads one of its own values reads it through the rule, so that higher derivatives
  * obey the rule too. A value that is also an input keeps its own derivatives. */
-static ir_value custom_capture(struct graph *graph, ir_value custom, ir_value capture) {
-    const int *split = custom->attributes.split;
-    for (int i = split[0] + split[1] - 1; i >= 0; i--)
-        if (custom->operands[i] == capture)
-            return i < split[0] ? build_result(graph, custom, i) : capture;
-    return capture;
-}
-
 ir_value *custom_arguments(struct graph *graph, ir_value custom) {
-    const int *split = custom->attributes.split;
-    int count = custom->operand_count - split[1];
-    ir_value *arguments = ARENA_ARRAY(graph->arena, ir_value, count);
-    for (int i = 0; arguments && i < count; i++)
-        arguments[i] = i < split[0] ? build_constant(graph, &custom->operands[i]->type, 0)
-                                    : custom_capture(graph, custom, custom->operands[i + split[1]]);
+    int values = custom->attributes.split[0], inputs = custom->attributes.split[1];
+    ir_value *arguments = ARENA_ARRAY(graph->arena, ir_value, custom->operand_count - inputs);
+    if (!arguments) return NULL;
+    struct table owned = {0};
+    for (int i = values + inputs - 1; i >= 0; i--) {
+        if (table_find_node(&owned, custom->operands[i])) continue;
+        struct own_operand *own =
+            table_add_node(graph->arena, &owned, custom->operands[i], sizeof *own);
+        if (!own) return NULL;
+        own->position = i;
+    }
+    for (int i = 0; i < values; i++)
+        arguments[i] = build_constant(graph, &custom->operands[i]->type, 0);
+    for (int i = values; i < custom->operand_count - inputs; i++) {
+        ir_value capture = custom->operands[i + inputs];
+        const struct own_operand *own = table_find_node(&owned, capture);
+        bool is_value = own && own->position < values;
+        arguments[i] = is_value ? build_result(graph, custom, own->position) : capture;
+    }
     return arguments;
 }

@@ -1,25 +1,20 @@
 /* Every rewrite here holds for the derivatives of a term as well as for its value. */
 #include "passes/derivative/terms.h"
 
-#include "ir/build.h"
-
-#include <math.h>
 #include <stdlib.h>
 
 enum { MOST_FACTORS = 4 };
 
-bool is_number(ir_value x, double number) {
-    return x->op == OP_CONSTANT && dtype_is_float(x->type.dtype) &&
-           x->attributes.scalar.real == number;
-}
-
-axis_set uniform_axes(ir_value x) {
-    if (x->op == OP_CONSTANT) return all_axes(x->type.rank);
-    return x->op == OP_BROADCAST ? x->attributes.axes : 0;
-}
-
 ir_value or_zeros(struct graph *graph, ir_value x, const struct type *type) {
     return x ? x : build_constant(graph, type, 0);
+}
+
+void derive_from(struct graph *graph, ir_value node) {
+    graph->origin = node->origin;
+    if (!node->origin || node->origin->derivative) return;
+    struct origin *origin = arena_copy(graph->arena, node->origin, sizeof *origin);
+    if (origin) origin->derivative = true;
+    graph->origin = origin;
 }
 
 /* `x` without some of its uniform axes. */
@@ -27,20 +22,15 @@ static ir_value narrow(struct graph *graph, ir_value x, axis_set axes) {
     if (!axes) return x;
     struct type type = type_without_axes(&x->type, axes);
     if (x->op == OP_CONSTANT) return build_scalar(graph, &type, x->attributes.scalar);
-    axis_set left = 0;
-    for (int axis = 0, to = 0; axis < x->type.rank; axis++)
-        if (!axis_in(axes, axis)) left |= (axis_set)axis_in(x->attributes.axes, axis) << to++;
-    return build_broadcast(graph, x->operands[0], &type, left);
+    return build_broadcast(graph, x->operands[0], &type, axes_after(x->attributes.axes, axes));
 }
 
 ir_value term_broadcast(struct graph *graph, ir_value x, const struct type *shape, axis_set added) {
     struct type type = type_as(shape, x->type.dtype);
     if (x->op == OP_CONSTANT) return build_scalar(graph, &type, x->attributes.scalar);
     if (x->op != OP_BROADCAST) return build_broadcast(graph, x, shape, added);
-    axis_set all = added;
-    for (int axis = 0, from = 0; axis < shape->rank; axis++)
-        if (!axis_in(added, axis)) all |= (axis_set)axis_in(x->attributes.axes, from++) << axis;
-    return build_broadcast(graph, x->operands[0], shape, all);
+    added |= axes_before(x->attributes.axes, added);
+    return build_broadcast(graph, x->operands[0], shape, added);
 }
 
 ir_value term_unary(struct graph *graph, enum op op, ir_value x) {
@@ -67,16 +57,12 @@ ir_value term_add(struct graph *graph, ir_value x, ir_value y) {
     return term_binary(graph, OP_ADD, x, y);
 }
 
-static bool is_ordinary_number(ir_value x) {
-    return x->op == OP_CONSTANT && isfinite(x->attributes.scalar.real) && !is_number(x, 0);
-}
-
 ir_value term_multiply(struct graph *graph, ir_value x, ir_value y, bool zero_wins) {
-    if (is_number(x, 1)) return y;
-    if (is_number(y, 1)) return x;
-    if (is_number(x, -1)) return term_unary(graph, OP_NEG, y);
-    if (is_number(y, -1)) return term_unary(graph, OP_NEG, x);
-    zero_wins = zero_wins && !is_ordinary_number(x) && !is_ordinary_number(y);
+    if (is_splat(x, 1)) return y;
+    if (is_splat(y, 1)) return x;
+    if (is_splat(x, -1)) return term_unary(graph, OP_NEG, y);
+    if (is_splat(y, -1)) return term_unary(graph, OP_NEG, x);
+    zero_wins = zero_wins && !is_ordinary_constant(x) && !is_ordinary_constant(y);
     return term_binary(graph, zero_wins ? OP_CHAIN : OP_MUL, x, y);
 }
 

@@ -4,7 +4,7 @@
 #ifndef TAUT_PASSES_DERIVATIVE_TERMS_H
 #define TAUT_PASSES_DERIVATIVE_TERMS_H
 
-#include "ir/graph.h"
+#include "passes/algebra/axes.h"
 
 /* A tangent or a cotangent. */
 struct derivative {
@@ -12,11 +12,11 @@ struct derivative {
     bool masked;    /* it may hold zeros or infinities on purpose, so in its products zero wins */
 };
 
-bool is_number(ir_value x, double number);
-/* The axes that `x` is plainly constant along. */
-axis_set uniform_axes(ir_value x);
 /* `x`, or zeros of that type if it is NULL. */
 ir_value or_zeros(struct graph *graph, ir_value x, const struct type *type);
+
+/* Gives the nodes built from now on the origin of a derivative of `node`. */
+void derive_from(struct graph *graph, ir_value node);
 
 ir_value term_unary(struct graph *graph, enum op op, ir_value x);
 ir_value term_binary(struct graph *graph, enum op op, ir_value x, ir_value y);

@@ -178,6 +178,26 @@ START_TEST(the_deepest_nest_of_loops_is_differentiated) {
 }
 END_TEST
 
+/* Each trip hands every carry on to the next, so x reaches the last only on the last trip. */
+START_TEST(a_derivative_passes_along_many_carries) {
+    enum { CARRIES = 300 };
+    struct text text = {.arena = test_arena};
+    text_put(&text, "input x: f64; zero = constant(f64, 0)\n");
+    for (int i = 0; i < CARRIES; i++) text_put(&text, "_, ");
+    text_put(&text, "y = scan(c0 from x");
+    for (int i = 1; i <= CARRIES; i++) text_format(&text, ", c%d from zero", i);
+    text_format(&text, ", length=%d) { yield zero", CARRIES);
+    for (int i = 0; i < CARRIES; i++) text_format(&text, ", c%d", i);
+    text_format(&text, " }; output g = %s",
+                _i ? "grad(mul(y, 3), wrt=x)" : "jvp(y, wrt=x, tangents=[constant(f64, 3)])");
+    struct module module = module_from_text(text_string(&text));
+    module = expanded(&module);
+    void **tensors = port_tensors(&module, 0);
+    interpret_step(&module, tensors);
+    ck_assert_double_eq(port_element(&module, tensors, "g", 0), 3);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, order_8_matches_the_closed_form, 0, 2 * COUNT_OF(mixes));
     tcase_add_loop_test(tests, growth_is_polynomial_in_the_order, 0, COUNT_OF(mixes));
@@ -185,4 +205,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, runaway_growth_is_refused);
     tcase_add_test(tests, too_many_lanes_of_lanes_are_refused);
     tcase_add_loop_test(tests, the_deepest_nest_of_loops_is_differentiated, 0, 2);
+    tcase_add_loop_test(tests, a_derivative_passes_along_many_carries, 0, 2);
 }

@@ -1,0 +1,44 @@
+/* A sum or an einsum, with the products under it, written as terms over named indices. Its values
+ * are those of the graph being read. Costs are in elementwise operations. */
+#ifndef TAUT_PASSES_ALGEBRA_EXPANSION_H
+#define TAUT_PASSES_ALGEBRA_EXPANSION_H
+
+#include "passes/algebra/walk.h"
+
+enum { MOST_FACTORS = 8, MOST_TERMS = 12 };
+
+struct factor {
+    ir_value value;
+    struct axis_list labels; /* the index of each axis */
+    bool owned;              /* nothing else needs it */
+    bool sealed;             /* it is not to be distributed over */
+    bool reciprocal;         /* of a constant */
+};
+
+/* The product of its factors, summed over those of its indices that the result lacks. */
+struct term {
+    bool negative;
+    axis_set indices;
+    int count;
+    struct factor factors[MOST_FACTORS];
+};
+
+struct expansion {
+    struct walk *walk;
+    const struct thinness *thinness;
+    int index_count;
+    int64_t extents[MAX_INDICES];
+    int64_t largest;         /* the elements of the node's largest operand */
+    struct axis_list result; /* the index of each of the node's axes */
+    int count;
+    struct term terms[MOST_TERMS];
+    double cost; /* of the nodes that it replaces */
+};
+
+/* The `prepare` of a rewrite that expands. It takes the walk's state. */
+void find_thin_values(struct walk *walk);
+struct expansion expand_products(struct walk *walk, ir_value node);
+
+double product_cost(double points, double results);
+
+#endif
