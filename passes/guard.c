@@ -20,7 +20,7 @@ struct check {
 
 typedef LIST(struct check) check_list;
 
-enum { COMPUTED, DIRECT, KIND_COUNT };
+enum kind { COMPUTED, DIRECT, KIND_COUNT };
 
 /* A copy of one graph, with the checks of everything inside it. */
 struct checked {
@@ -37,7 +37,7 @@ static int64_t rows_of(ir_value lookup) {
     return table->dims[lookup->attributes.axis];
 }
 
-static void add_check(struct checked *to, int kind, ir_value lookup, ir_value largest) {
+static void add_check(struct checked *to, enum kind kind, ir_value lookup, ir_value largest) {
     (void)LIST_PUSH(to->graph->arena, &to->checks[kind], (struct check){lookup, largest});
 }
 
@@ -72,7 +72,7 @@ static value_list largest_of(struct arena *arena, check_list checks) {
 }
 
 /* Does the work of some of a body's checks in `graph`. */
-static ir_value *redo_checks(struct graph *graph, const struct checked *body, int kind,
+static ir_value *redo_checks(struct graph *graph, const struct checked *body, enum kind kind,
                              const ir_value *arguments) {
     return inline_values(graph, body->graph, arguments,
                          largest_of(graph->arena, body->checks[kind]));

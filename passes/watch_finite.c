@@ -166,8 +166,8 @@ static ir_value add_loop(const struct watcher *watcher, ir_value node, struct pl
 
 static ir_value *watch_loop(const struct watcher *watcher, ir_value loop, int64_t tick) {
     struct graph *graph = watcher->graph;
-    int operands = loop->operand_count, carries = loop->attributes.split[0],
-        count = tuple_size(loop);
+    int operands = loop->operand_count, carries = loop->attributes.split[0];
+    int count = tuple_size(loop);
     struct place inside = {watcher->place.start + tick, watcher->place.depth + 1,
                            arena_format(graph->arena, "%s, in %s {}", watcher->place.trips,
                                         loop->op == OP_VMAP ? "lane" : "iteration")};
@@ -294,6 +294,18 @@ static ir_value *watch_step(struct watch *watch, struct graph *step) {
     return graph_inline(step, watched, arguments);
 }
 
+static void keep_state_if_blamed(const struct module *module, struct graph *step, ir_value time,
+                                 ir_value *results) {
+    for (int i = 0; i < module->ports.count; i++) {
+        const struct port *port = &module->ports.items[i];
+        if (port->role != ROLE_STATE || port->result == NO_POSITION) continue;
+        ir_value found = build_broadcast(step, with_time(step, OP_LESS, time, never), &port->type,
+                                         all_axes(port->type.rank));
+        results[port->result] = build_where(step, found, step->parameters.items[port->parameter],
+                                            results[port->result]);
+    }
+}
+
 void watch_finite(struct compilation *compilation) {
     struct module *module = &compilation->module;
     if (!compilation->settings.check_finite || has_port(module, ROLE_FINITE)) return;
@@ -310,14 +322,7 @@ void watch_finite(struct compilation *compilation) {
     int count = module->step->results.count;
     ir_value time = time_constant(step, never);
     for (int i = 0; i < count; i++) time = build_binary(step, OP_MINIMUM, time, results[count + i]);
-    for (int i = 0; i < module->ports.count; i++) {
-        const struct port *port = &module->ports.items[i];
-        if (port->role != ROLE_STATE || port->result == NO_POSITION) continue;
-        ir_value found = build_broadcast(step, with_time(step, OP_LESS, time, never), &port->type,
-                                         all_axes(port->type.rank));
-        results[port->result] = build_where(step, found, step->parameters.items[port->parameter],
-                                            results[port->result]);
-    }
+    keep_state_if_blamed(module, step, time, results);
     for (int i = 0; i < count; i++) graph_return(step, results[i]);
     ir_value report[MAX_NESTING + 1];
     add_report_port(compilation, step, ROLE_FINITE, "finite", decode(&watch, step, time, report));

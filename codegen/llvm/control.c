@@ -1,3 +1,5 @@
+/* Index arithmetic never wraps, and says so to LLVM. A loop known to have one trip makes no
+ * blocks. */
 #include "codegen/llvm/control.h"
 
 LLVMValueRef index_constant(const struct emitter *emitter, int64_t value) {

@@ -1,6 +1,8 @@
 /* Each list of fields follows its struct, and an assertion notices when the struct grows. */
 #include "codegen/llvm/descriptors.h"
 
+#include "codegen/llvm/control.h"
+
 #include <string.h>
 
 enum { FIELD_BYTES = 8, IMAGE_ALIGNMENT = 16 };
@@ -10,28 +12,22 @@ enum { FIELD_BYTES = 8, IMAGE_ALIGNMENT = 16 };
      LLVMConstStructInContext((emitter)->context, fields, COUNT_OF(fields), false))
 
 static LLVMValueRef number(const struct emitter *emitter, int64_t value) {
-    return LLVMConstInt(LLVMInt64TypeInContext(emitter->context), value, true);
+    return index_constant(emitter, value);
 }
 
 static LLVMValueRef or_null(const struct emitter *emitter, LLVMValueRef pointer) {
-    return pointer ? pointer : LLVMConstNull(LLVMPointerTypeInContext(emitter->context, 0));
+    return pointer ? pointer : LLVMConstNull(pointer_type(emitter));
 }
 
-static LLVMValueRef add_global(const struct emitter *emitter, const char *name, LLVMValueRef value,
-                               int alignment) {
-    LLVMValueRef global = LLVMAddGlobal(emitter->module, LLVMTypeOf(value), name);
-    LLVMSetInitializer(global, value);
-    LLVMSetGlobalConstant(global, true);
-    LLVMSetAlignment(global, alignment);
-    if (!*name) LLVMSetLinkage(global, LLVMPrivateLinkage);
-    return global;
+static LLVMValueRef private_data(const struct emitter *emitter, LLVMValueRef value, int alignment) {
+    return emit_data(emitter, "", value, alignment, LLVMPrivateLinkage);
 }
 
 static LLVMValueRef emit_bytes(const struct emitter *emitter, const void *bytes, size_t length,
                                int alignment) {
     if (!bytes || !length) return or_null(emitter, NULL);
-    return add_global(emitter, "", LLVMConstStringInContext2(emitter->context, bytes, length, true),
-                      alignment);
+    return private_data(emitter, LLVMConstStringInContext2(emitter->context, bytes, length, true),
+                        alignment);
 }
 
 LLVMValueRef emit_string(const struct emitter *emitter, const char *string) {
@@ -40,8 +36,7 @@ LLVMValueRef emit_string(const struct emitter *emitter, const char *string) {
 
 LLVMValueRef emit_table(const struct emitter *emitter, LLVMValueRef *items, int64_t count) {
     if (!items || !count) return or_null(emitter, NULL);
-    return add_global(emitter, "", LLVMConstArray2(LLVMTypeOf(items[0]), items, count),
-                      FIELD_BYTES);
+    return private_data(emitter, LLVMConstArray2(LLVMTypeOf(items[0]), items, count), FIELD_BYTES);
 }
 
 static LLVMValueRef port_record(const struct emitter *emitter, const struct port_descriptor *port) {
@@ -77,7 +72,7 @@ static LLVMValueRef emit_entry_descriptor(const struct emitter *emitter,
         emit_bytes(emitter, entry->image, entry->image_bytes, IMAGE_ALIGNMENT),
         number(emitter, entry->image_bytes),
     };
-    return add_global(emitter, "", RECORD(emitter, struct entry_descriptor, fields), FIELD_BYTES);
+    return private_data(emitter, RECORD(emitter, struct entry_descriptor, fields), FIELD_BYTES);
 }
 
 LLVMValueRef emit_program_descriptor(const struct emitter *emitter,
@@ -94,7 +89,7 @@ LLVMValueRef emit_program_descriptor(const struct emitter *emitter,
         number(emitter, program->kernels),
         emit_string(emitter, program->report),
     };
-    return add_global(emitter, "", RECORD(emitter, struct program_descriptor, fields), FIELD_BYTES);
+    return private_data(emitter, RECORD(emitter, struct program_descriptor, fields), FIELD_BYTES);
 }
 
 LLVMValueRef emit_object_descriptor(const struct emitter *emitter, const char *name,
@@ -104,6 +99,6 @@ LLVMValueRef emit_object_descriptor(const struct emitter *emitter, const char *n
         number(emitter, count),
         emit_table(emitter, programs, count),
     };
-    return add_global(emitter, name, RECORD(emitter, struct object_descriptor, fields),
-                      FIELD_BYTES);
+    return emit_data(emitter, name, RECORD(emitter, struct object_descriptor, fields), FIELD_BYTES,
+                     LLVMExternalLinkage);
 }

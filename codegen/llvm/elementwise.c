@@ -45,8 +45,7 @@ static LLVMValueRef emit_comparison(const struct emitter *emitter, enum op op, e
 }
 
 /* LLVM takes vectors of 64-bit integers to f32 by way of f64 on aarch64, which rounds twice. This
- * makes the first step exact: the bits that f64 would lose become one bit that says if any is set.
- */
+ * makes the first step exact: the bits that f64 would lose become one, set if any was. */
 static LLVMValueRef fit_in_double(const struct emitter *emitter, enum dtype dtype, LLVMValueRef x) {
     enum { LOST = (1 << 11) - 1 };
     struct reals wide = reals_of(emitter, DTYPE_F64, value_lanes(x));

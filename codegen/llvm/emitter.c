@@ -56,6 +56,16 @@ LLVMValueRef emit_multiply_add(const struct emitter *emitter, LLVMValueRef a, LL
     return emit_intrinsic(emitter, "llvm.fma", &type, 1, (LLVMValueRef[]){a, b, c}, 3);
 }
 
+LLVMValueRef emit_data(const struct emitter *emitter, const char *name, LLVMValueRef value,
+                       int alignment, LLVMLinkage linkage) {
+    LLVMValueRef global = LLVMAddGlobal(emitter->module, LLVMTypeOf(value), name);
+    LLVMSetInitializer(global, value);
+    LLVMSetGlobalConstant(global, true);
+    LLVMSetLinkage(global, linkage);
+    LLVMSetAlignment(global, alignment);
+    return global;
+}
+
 void add_attribute(const struct emitter *emitter, LLVMValueRef function, LLVMAttributeIndex index,
                    const char *name) {
     unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));

@@ -32,6 +32,10 @@ LLVMValueRef emit_intrinsic(const struct emitter *emitter, const char *name, LLV
 LLVMValueRef emit_multiply_add(const struct emitter *emitter, LLVMValueRef a, LLVMValueRef b,
                                LLVMValueRef c);
 
+/* Adds constant data, and returns its address. An alignment of 0 is the type's own. */
+LLVMValueRef emit_data(const struct emitter *emitter, const char *name, LLVMValueRef value,
+                       int alignment, LLVMLinkage linkage);
+
 /* Starts an internal, nounwind function for the target, with the builder in its entry block. */
 LLVMValueRef begin_function(const struct emitter *emitter, const char *name, LLVMTypeRef type);
 /* Adds an attribute such as "noinline" or "noalias" at LLVMAttributeFunctionIndex, or at one more

@@ -11,6 +11,7 @@ enum { PORTS, ARENA, FORK, POOL, FIRST_INDEX };
 /* Long blocks cost LLVM more than linear time, so a long run of steps is cut into functions. */
 enum { STEPS_PER_FUNCTION = 64 };
 
+/* A kernel's code. It has a second stage only if its reduction is split between threads. */
 struct compiled {
     LLVMValueRef first, second;
 };
@@ -45,12 +46,7 @@ static LLVMValueRef literal_address(const struct program *program, const struct 
     if (*global) return *global;
     LLVMValueRef bytes =
         LLVMConstStringInContext2(emitter->context, buffer->data, buffer->bytes, true);
-    *global = LLVMAddGlobal(emitter->module, LLVMTypeOf(bytes), "literal");
-    LLVMSetInitializer(*global, bytes);
-    LLVMSetGlobalConstant(*global, true);
-    LLVMSetLinkage(*global, LLVMPrivateLinkage);
-    LLVMSetAlignment(*global, CACHE_LINE);
-    return *global;
+    return *global = emit_data(emitter, "literal", bytes, CACHE_LINE, LLVMPrivateLinkage);
 }
 
 static LLVMValueRef buffer_address(const struct scope *scope, const struct buffer *buffer) {
@@ -122,6 +118,7 @@ static void run_task(const struct scope *scope, LLVMValueRef task, LLVMValueRef 
                      4);
 }
 
+/* Calls the stopwatch, from the first thread only. */
 static void emit_lap(const struct scope *scope, int kernel) {
     const struct emitter *emitter = scope->emitter;
     LLVMValueRef fields[2];

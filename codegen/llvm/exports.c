@@ -3,6 +3,7 @@
  * any other one just calls the runtime. */
 #include "codegen/llvm/exports.h"
 
+#include "codegen/llvm/control.h"
 #include "codegen/llvm/descriptors.h"
 #include "codegen/llvm/entry.h"
 #include "codegen/llvm/machine.h"
@@ -32,42 +33,20 @@ static LLVMValueRef int64(const struct exporter *exporter, int64_t value) {
     return LLVMConstInt(exporter->i64, value, true);
 }
 
-static LLVMValueRef call(const struct exporter *exporter, LLVMValueRef function,
-                         LLVMValueRef *arguments, int count) {
-    return LLVMBuildCall2(exporter->builder, LLVMGlobalGetValueType(function), function, arguments,
-                          count, "");
-}
-
 static LLVMValueRef element(const struct exporter *exporter, LLVMTypeRef type, LLVMValueRef array,
                             LLVMValueRef index) {
     return LLVMBuildGEP2(exporter->builder, type, array, &index, 1, "");
 }
 
-/* Room on the stack, made in the function's first block so that its frame has a fixed size. */
 static LLVMValueRef local_words(const struct exporter *exporter, int64_t count) {
-    LLVMBasicBlockRef here = LLVMGetInsertBlock(exporter->builder);
-    LLVMBasicBlockRef first = LLVMGetEntryBasicBlock(exporter->function);
-    LLVMPositionBuilder(exporter->builder, first, LLVMGetFirstInstruction(first));
-    LLVMValueRef words =
-        LLVMBuildAlloca(exporter->builder, LLVMArrayType2(exporter->i64, MAX(count, 1)), "");
-    LLVMPositionBuilderAtEnd(exporter->builder, here);
-    return words;
+    return emit_variable(exporter->emitter, LLVMArrayType2(exporter->i64, MAX(count, 1)));
 }
 
-/* Starts a block that runs if `condition` holds. Returns the one for when it does not. */
-static LLVMBasicBlockRef begin_if(const struct exporter *exporter, LLVMValueRef condition) {
-    LLVMContextRef context = exporter->emitter->context;
-    LLVMBasicBlockRef then = LLVMAppendBasicBlockInContext(context, exporter->function, "");
-    LLVMBasicBlockRef otherwise = LLVMAppendBasicBlockInContext(context, exporter->function, "");
-    LLVMBuildCondBr(exporter->builder, condition, then, otherwise);
-    LLVMPositionBuilderAtEnd(exporter->builder, then);
-    return otherwise;
-}
-
-static void return_and_go_on(const struct exporter *exporter, LLVMValueRef result,
-                             LLVMBasicBlockRef next) {
+static void return_if(const struct exporter *exporter, LLVMValueRef condition,
+                      LLVMValueRef result) {
+    LLVMBasicBlockRef after = begin_if(exporter->emitter, condition);
     LLVMBuildRet(exporter->builder, result);
-    LLVMPositionBuilderAtEnd(exporter->builder, next);
+    end_if(exporter->emitter, after);
 }
 
 /* A function that returns a status, and takes `pointers` pointers and perhaps a seed. */
@@ -107,8 +86,9 @@ static bool emit_probe(struct exporter *exporter) {
     exporter->probe = exporter->function;
     LLVMValueRef known = LLVMBuildLoad2(builder, exporter->i32, passed, "");
     LLVMSetOrdering(known, LLVMAtomicOrderingMonotonic);
-    return_and_go_on(exporter, known, begin_if(exporter, LLVMBuildIsNotNull(builder, known, "")));
-    LLVMValueRef answer = LLVMBuildZExt(builder, call(exporter, check, NULL, 0), exporter->i32, "");
+    return_if(exporter, LLVMBuildIsNotNull(builder, known, ""), known);
+    LLVMValueRef answer =
+        LLVMBuildZExt(builder, emit_call(exporter->emitter, check, NULL), exporter->i32, "");
     LLVMSetOrdering(LLVMBuildStore(builder, answer, passed), LLVMAtomicOrderingMonotonic);
     LLVMBuildRet(builder, answer);
     return true;
@@ -120,13 +100,13 @@ static void require_pointer(const struct exporter *exporter, LLVMValueRef pointe
     LLVMValueRef low_bits = LLVMBuildAnd(builder, address, int64(exporter, alignment - 1), "");
     LLVMValueRef null = LLVMBuildIsNull(builder, address, "");
     LLVMValueRef bad = LLVMBuildOr(builder, null, LLVMBuildIsNotNull(builder, low_bits, ""), "");
-    return_and_go_on(exporter, int32(exporter, TAUT_FAILED), begin_if(exporter, bad));
+    return_if(exporter, bad, int32(exporter, TAUT_FAILED));
 }
 
 static void check_standalone_call(const struct exporter *exporter) {
     LLVMValueRef lacking =
-        LLVMBuildIsNull(exporter->builder, call(exporter, exporter->probe, NULL, 0), "");
-    return_and_go_on(exporter, int32(exporter, TAUT_UNSUPPORTED_CPU), begin_if(exporter, lacking));
+        LLVMBuildIsNull(exporter->builder, emit_call(exporter->emitter, exporter->probe, NULL), "");
+    return_if(exporter, lacking, int32(exporter, TAUT_UNSUPPORTED_CPU));
     require_pointer(exporter, LLVMGetParam(exporter->function, STATE), STATE_ALIGNMENT);
     require_pointer(exporter, LLVMGetParam(exporter->function, ARENA), STATE_ALIGNMENT);
 }
@@ -146,13 +126,13 @@ static void call_in_default_float_mode(const struct exporter *exporter, LLVMValu
         LLVMBuildStore(exporter->builder, int32(exporter, X86_DEFAULT_FLOAT_MODE), wanted);
         intrinsic(exporter, "llvm.x86.sse.stmxcsr", host);
         intrinsic(exporter, "llvm.x86.sse.ldmxcsr", wanted);
-        call(exporter, entry, arguments, COUNT_OF(arguments));
+        emit_call(exporter->emitter, entry, arguments);
         intrinsic(exporter, "llvm.x86.sse.ldmxcsr", host);
     } else {
         LLVMValueRef control = intrinsic(exporter, "llvm.aarch64.get.fpcr", NULL);
         LLVMValueRef status = intrinsic(exporter, "llvm.aarch64.get.fpsr", NULL);
         intrinsic(exporter, "llvm.aarch64.set.fpcr", int64(exporter, 0));
-        call(exporter, entry, arguments, COUNT_OF(arguments));
+        emit_call(exporter->emitter, entry, arguments);
         intrinsic(exporter, "llvm.aarch64.set.fpcr", control);
         intrinsic(exporter, "llvm.aarch64.set.fpsr", status);
     }
@@ -179,12 +159,13 @@ static void return_if_reported(const struct exporter *exporter, LLVMValueRef rep
                                LLVMValueRef messages, taut_status status) {
     LLVMBuilderRef builder = exporter->builder;
     LLVMValueRef number = LLVMBuildLoad2(builder, exporter->i64, report, "");
-    LLVMBasicBlockRef next = begin_if(exporter, LLVMBuildIsNotNull(builder, number, ""));
+    LLVMBasicBlockRef after = begin_if(exporter->emitter, LLVMBuildIsNotNull(builder, number, ""));
     LLVMValueRef index = LLVMBuildSub(builder, number, int64(exporter, 1), "");
     LLVMValueRef place = element(exporter, exporter->pointer, messages, index);
     LLVMBuildStore(builder, LLVMBuildLoad2(builder, exporter->pointer, place, ""),
                    LLVMGetParam(exporter->function, ARENA));
-    return_and_go_on(exporter, int32(exporter, status), next);
+    LLVMBuildRet(builder, int32(exporter, status));
+    end_if(exporter->emitter, after);
 }
 
 /* Runs an entry, and returns from the function if it reports a failure. `addresses` has those of
@@ -265,7 +246,7 @@ static void hand_to_runtime(const struct exporter *exporter, const char *name,
     LLVMValueRef function = LLVMGetNamedFunction(module, name);
     if (!function)
         function = LLVMAddFunction(module, name, LLVMFunctionType(exporter->i32, types, count, 0));
-    LLVMBuildRet(exporter->builder, call(exporter, function, arguments, count));
+    LLVMBuildRet(exporter->builder, emit_call(exporter->emitter, function, arguments));
 }
 
 static bool emit_hosted_init(struct exporter *exporter, const char *name) {
@@ -319,7 +300,7 @@ bool emit_bundle(const struct emitter *emitter, const struct bundle *bundle) {
         .emitter = emitter,
         .builder = emitter->builder,
         .bundle = bundle,
-        .pointer = LLVMPointerTypeInContext(emitter->context, 0),
+        .pointer = pointer_type(emitter),
         .i32 = LLVMInt32TypeInContext(emitter->context),
         .i64 = LLVMInt64TypeInContext(emitter->context),
     };

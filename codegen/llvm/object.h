@@ -11,8 +11,7 @@
 bool open_emitter(struct emitter *emitter, struct arena *arena, const struct target *target);
 void close_emitter(struct emitter *emitter);
 
-/* Lets the linker and find_symbol see a function or a global. What none of these uses is dropped.
- */
+/* Lets the linker and find_symbol see a function or a global. What no export uses is dropped. */
 void export_symbol(LLVMValueRef global);
 
 /* Fails with the verifier's complaint. Invalid IR may crash finish_module. */

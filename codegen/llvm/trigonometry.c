@@ -5,6 +5,7 @@
 #include "codegen/llvm/trigonometry.h"
 
 #include "codegen/llvm/coefficients.h"
+#include "codegen/llvm/control.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -49,10 +50,7 @@ static LLVMValueRef load_two_over_pi(const struct reals *wide, LLVMValueRef lowe
     for (int i = 0; i < COUNT_OF(two_over_pi); i++)
         words[i] = bits_constant(wide, (int64_t)two_over_pi[i]);
     LLVMValueRef contents = LLVMConstArray2(wide->bits_type, words, COUNT_OF(words));
-    LLVMValueRef table = LLVMAddGlobal(emitter->module, LLVMTypeOf(contents), "two_over_pi");
-    LLVMSetInitializer(table, contents);
-    LLVMSetGlobalConstant(table, true);
-    LLVMSetLinkage(table, LLVMPrivateLinkage);
+    LLVMValueRef table = emit_data(emitter, "two_over_pi", contents, 0, LLVMPrivateLinkage);
 
     LLVMValueRef byte = on_bits(wide, lowest, LLVMLShr, 3);
     LLVMValueRef address =
@@ -97,12 +95,11 @@ static LLVMBasicBlockRef append_block(const struct reals *reals, LLVMValueRef fu
     return LLVMAppendBasicBlockInContext(reals->emitter->context, function, "");
 }
 
-/* void (float *angles, integer *quadrants, integer count): leaves each rest in its angle's place.
- */
+/* void (float *angles, integer *quadrants, integer count): each rest replaces its angle. */
 static void define_large_reduction(const struct reals *one, const char *name) {
     const struct emitter *emitter = one->emitter;
     LLVMBuilderRef builder = one->builder;
-    LLVMTypeRef pointer = LLVMPointerTypeInContext(emitter->context, 0);
+    LLVMTypeRef pointer = pointer_type(emitter);
     LLVMTypeRef parameters[] = {pointer, pointer, one->bits_type};
     LLVMValueRef function = begin_function(
         emitter, name, LLVMFunctionType(LLVMVoidTypeInContext(emitter->context), parameters, 3, 0));
@@ -135,7 +132,7 @@ typedef void helper_definer(const struct reals *reals, const char *name);
 
 /* Calls the module's function for this type and lane count, defining it at first use. */
 static LLVMValueRef call_helper(const struct reals *reals, const char *stem, helper_definer *define,
-                                LLVMValueRef *arguments, int count) {
+                                LLVMValueRef *arguments) {
     char name[NAME_CAPACITY];
     snprintf(name, sizeof name, "%s.%s.%d", stem, dtype_name(reals->dtype), reals->lanes);
     if (!LLVMGetNamedFunction(reals->emitter->module, name)) {
@@ -145,9 +142,7 @@ static LLVMValueRef call_helper(const struct reals *reals, const char *stem, hel
         define(&inner, name);
         LLVMDisposeBuilder(aside.builder);
     }
-    LLVMValueRef function = LLVMGetNamedFunction(reals->emitter->module, name);
-    return LLVMBuildCall2(reals->builder, LLVMGlobalGetValueType(function), function, arguments,
-                          count, "");
+    return emit_call(reals->emitter, LLVMGetNamedFunction(reals->emitter->module, name), arguments);
 }
 
 static LLVMValueRef any_lane(const struct reals *reals, LLVMValueRef flags) {
@@ -185,7 +180,7 @@ static void define_reduction(const struct reals *reals, const char *name) {
                    rests);
     struct reals one = reals_of(emitter, reals->dtype, 1);
     call_helper(&one, "reduce_large_angles", define_large_reduction,
-                (LLVMValueRef[]){rests, quadrants, bits_constant(&one, reals->lanes)}, 3);
+                (LLVMValueRef[]){rests, quadrants, bits_constant(&one, reals->lanes)});
     LLVMValueRef merged[2];
     merged[0] = choose(reals, large, LLVMBuildLoad2(builder, fields[0], rests, ""), small.rest);
     merged[1] =
@@ -197,7 +192,7 @@ static void define_reduction(const struct reals *reals, const char *name) {
 static LLVMValueRef shifted_sine(const struct reals *reals, LLVMValueRef x, int turns) {
     LLVMBuilderRef builder = reals->builder;
     LLVMValueRef size = real_abs(reals, x);
-    LLVMValueRef reduced = call_helper(reals, "reduce_angle", define_reduction, &size, 1);
+    LLVMValueRef reduced = call_helper(reals, "reduce_angle", define_reduction, &size);
     LLVMValueRef rest = LLVMBuildExtractValue(builder, reduced, 0, "");
     LLVMValueRef quadrant =
         on_bits(reals, LLVMBuildExtractValue(builder, reduced, 1, ""), LLVMAdd, turns);

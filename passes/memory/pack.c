@@ -237,29 +237,31 @@ static bool worth_going_on(const struct packer *packer) {
     return gap > NEGLIGIBLE_BYTES && (double)packer->effort < MAX_EFFORT * share;
 }
 
+static void put_long_lives_first(struct packer *packer) {
+    for (int i = 0; i < packer->count; i++) {
+        struct block *block = &packer->blocks[i];
+        block->priority = block->interval->last - block->interval->first + 1;
+    }
+}
+
+/* A round that comes out a twentieth above the record goes back to the record's priorities. */
 static void search(struct packer *packer) {
     int64_t record = 0; /* since the last fresh start */
-    int stale = PATIENCE;
-    for (int round = 0; round < ROUNDS_PER_BLOCK * packer->count && worth_going_on(packer);
-         round++) {
+    int stale = PATIENCE, rounds = ROUNDS_PER_BLOCK * packer->count;
+    for (int round = 0; round < rounds && worth_going_on(packer); round++) {
         if (stale++ == PATIENCE) {
             record = INT64_MAX;
-            for (struct block *block = packer->blocks; block < packer->blocks + packer->count;
-                 block++)
-                block->priority = block->interval->last - block->interval->first + 1;
+            put_long_lives_first(packer);
         }
         stack_up(packer);
         const struct block *highest = judge(packer);
-        bool improved = top_of(highest) < record;
-        bool astray = top_of(highest) - record > record / 20;
-        for (struct block *block = packer->blocks; block < packer->blocks + packer->count; block++)
-            if (improved)
-                block->best_priority = block->priority;
-            else if (astray)
-                block->priority = block->best_priority;
-        if (improved) {
+        struct block *blocks = packer->blocks;
+        if (top_of(highest) < record) {
             record = top_of(highest);
             stale = 0;
+            for (int i = 0; i < packer->count; i++) blocks[i].best_priority = blocks[i].priority;
+        } else if (top_of(highest) - record > record / 20) {
+            for (int i = 0; i < packer->count; i++) blocks[i].priority = blocks[i].best_priority;
         }
         promote_around(packer, highest->interval);
     }

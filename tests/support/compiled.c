@@ -7,15 +7,9 @@
 #include "tests/support/host.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 taut_status last_run_status;
-
-const char *test_device(void) {
-    const char *device = getenv("TAUT_TEST_DEVICE"); /* NOLINT(concurrency-mt-unsafe) */
-    return device && *device ? device : "cpu";
-}
 
 struct settings test_settings(const char *words) {
     struct settings settings = {0};

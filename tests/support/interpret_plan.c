@@ -56,8 +56,8 @@ static union scalar rounded(enum dtype dtype, union scalar x) {
 static void feed_argmax(const struct run *run, struct cell *cell, enum dtype dtype,
                         const union scalar *operands) {
     union scalar x = operands[0], best = cell->total;
-    bool is_nan = dtype_is_float(dtype) && isnan(x.real),
-         was_nan = dtype_is_float(dtype) && isnan(best.real);
+    bool is_nan = dtype_is_float(dtype) && isnan(x.real);
+    bool was_nan = dtype_is_float(dtype) && isnan(best.real);
     bool tied = (is_nan && was_nan) || apply(OP_EQUAL, dtype, x, best).integer;
     bool wins = tied ? operands[1].integer < cell->value.integer
                      : is_nan || apply(OP_LESS, dtype, best, x).integer;

@@ -116,8 +116,8 @@ static void put_initializer(struct text *graph, bool external, char **rest) {
     enum dtype dtype = DTYPE_F32;
     int64_t count = 0;
     const char *name = needed_word(rest);
-    struct text tensor = start_tensor(name, needed_word(rest), &dtype, &count),
-                data = new_message();
+    struct text tensor = start_tensor(name, needed_word(rest), &dtype, &count);
+    struct text data = new_message();
     if (external) {
         put_entry(&tensor, 13, "location", needed_word(rest));
         put_entry(&tensor, 13, "offset", needed_word(rest));

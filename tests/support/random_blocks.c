@@ -45,18 +45,24 @@ static const char *next_carry(struct writer *writer, struct named carry, int64_t
     return define(writer, &carry.type, "add(%s, mul(sin(%s), 0.25))", carry.name, next);
 }
 
+/* Names the carries, and begins a loop's header with them. */
+static void start_carries(struct writer *writer, struct named *carries, int count,
+                          struct text *header) {
+    for (int i = 0; i < count; i++) {
+        carries[i].name = new_name(writer);
+        const char *first =
+            i ? old_value(writer, &carries[i].type) : random_value(writer, &carries[i].type);
+        text_format(header, "%s from %s, ", carries[i].name, first);
+    }
+}
+
 /* A loop with those carries, some slices, and one stack. Returns its first result. */
 static const char *loop(struct writer *writer, int64_t length, struct named *carries, int count,
                         const struct type *stacked) {
     struct text header = {.arena = test_arena}, results = header, yields = header;
     struct named slices[2];
     int sliced = chance(writer, 85) ? 1 + draw(writer, 2) : 0;
-    for (int i = 0; i < count; i++) {
-        carries[i].name = new_name(writer);
-        const char *first =
-            i ? old_value(writer, &carries[i].type) : random_value(writer, &carries[i].type);
-        text_format(&header, "%s from %s, ", carries[i].name, first);
-    }
+    start_carries(writer, carries, count, &header);
     int64_t room = writer->room, inner_room = MAX(room / MAX(length, 1), 2);
     for (int i = 0; i < sliced; i++) {
         writer->room = inner_room;

@@ -8,6 +8,11 @@ static struct error error;
 static struct arena arena;
 struct arena *test_arena = &arena;
 
+const char *test_device(void) {
+    const char *device = getenv("TAUT_TEST_DEVICE"); /* NOLINT(concurrency-mt-unsafe) */
+    return device && *device ? device : "cpu";
+}
+
 static void set_up(void) {
     error = (struct error){0};
     arena = (struct arena){.error = &error};

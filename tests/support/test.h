@@ -11,6 +11,9 @@ void add_tests(TCase *tests);
 /* A fresh arena with a clear error for each test, released after it. */
 extern struct arena *test_arena;
 
+/* The device that TAUT_TEST_DEVICE names, or "cpu". */
+const char *test_device(void);
+
 #define ASSERT_NO_ERROR() ck_assert_msg(!arena_failed(test_arena), "%s", test_arena->error->message)
 #define ASSERT_CONTAINS(text, part)                                                                \
     ck_assert_msg(strstr(text, part) != NULL, "expected \"%s\" in \"%.2000s\"", part, text)

@@ -2,8 +2,6 @@
 
 #include "base/type.h"
 
-#include <stdlib.h>
-
 taut_graph *graph;
 taut_options *options;
 double tolerance;
@@ -34,12 +32,11 @@ static struct trial {
 } trial;
 
 static void start_trace(void) {
-    const char *device = getenv("TAUT_TEST_DEVICE");
     trial = (struct trial){0};
     tolerance = 1e-12;
     graph = taut_graph_new();
     options = taut_options_new();
-    taut_options_set(options, "device", device ? device : "cpu");
+    taut_options_set(options, "device", test_device());
     taut_options_set(options, "verify", "true");
 }
 

@@ -1,6 +1,5 @@
 /* A random program may magnify rounding without limit, as floor(x + y - y) does. So a difference is
- * a fault only if it is far larger than what shaking the last bits of each op does to the result.
- */
+ * a fault only if it is far larger than what shaking the last bits of each op does. */
 #include "tests/support/trial.h"
 
 #include "ir/parse.h"
@@ -145,8 +144,8 @@ static void **at_distance(const struct trial *trial, const struct module *line, 
 
 static bool check_derivatives(const struct trial *trial) {
     if (trial->has_f32) return true;
-    struct module both = along_a_line(trial->module, true),
-                  line = along_a_line(trial->module, false);
+    struct module both = along_a_line(trial->module, true);
+    struct module line = along_a_line(trial->module, false);
     if (!passes_unless(trial, VERDICT_BAD_DERIVATIVE, arena_error())) return false;
     void **here = at_distance(trial, &both, 0);
     double sum = port_element(&both, here, "sum", 0);
@@ -260,7 +259,7 @@ static const char *with_budget_in_bytes(const struct trial *trial, const char *o
     return arena_format(test_arena, "budget=%lld%s", least + spare * percent / 100, rest);
 }
 
-static bool check_plan(const struct trial *trial, const char *options) {
+static bool check_passes(const struct trial *trial, const char *options) {
     struct error error = {0};
     struct compilation done = planned(trial, options, &error);
     if (!done.plan) return passes_unless(trial, VERDICT_NOT_PLANNED, error.message);
@@ -279,8 +278,8 @@ static bool keeps_bits(const char *options) {
 
 static void check_code(const struct trial *trial, const char *options, enum verdict last) {
     const struct module *module = trial->module;
-    void **found = copy_tensors(module, trial->given, module),
-         **plain = copy_tensors(module, trial->given, module);
+    void **found = copy_tensors(module, trial->given, module);
+    void **plain = copy_tensors(module, trial->given, module);
     if (!passes_unless(trial, VERDICT_NOT_RUN, run_compiled(module, found, options))) return;
     if (last == VERDICT_NOT_RUN || !check_results(trial, found, VERDICT_BAD_CODE)) return;
     if (last == VERDICT_BAD_CODE || !keeps_bits(options)) return;
@@ -291,6 +290,19 @@ static void check_code(const struct trial *trial, const char *options, enum verd
 /* Past it the process ends by SIGVTALRM. 0 lifts the limit. */
 static void limit_cpu_time(int seconds) {
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
+}
+
+/* Whether the interpreter gave a float that is huge or a NaN, or reported a bad index. */
+static bool runs_wild(const struct trial *trial) {
+    for (int i = 0; i < trial->reference.ports.count; i++) {
+        const struct port *port = &trial->reference.ports.items[i];
+        bool real = dtype_is_float(port->type.dtype);
+        for (int64_t k = 0; k < type_elements(&port->type); k++) {
+            union scalar x = scalar_load(port->type.dtype, trial->expected[i], k);
+            if (real ? !(fabs(x.real) < 1e30) : port->role > ROLE_OUTPUT && x.integer) return true;
+        }
+    }
+    return false;
 }
 
 static void check_all(struct trial *trial, const char *options, enum verdict last) {
@@ -304,21 +316,14 @@ static void check_all(struct trial *trial, const char *options, enum verdict las
     trial->given = port_tensors(trial->module, 1);
     trial->expected = interpreted(trial, &trial->reference);
     trial->has_f32 = holds_f32(trial->module->step);
-    for (int i = 0; i < trial->reference.ports.count; i++) {
-        const struct port *port = &trial->reference.ports.items[i];
-        for (int64_t k = 0; k < type_elements(&port->type); k++) {
-            union scalar x = scalar_load(port->type.dtype, trial->expected[i], k);
-            bool wild = dtype_is_float(port->type.dtype) ? !(fabs(x.real) < 1e30)
-                                                         : port->role > ROLE_OUTPUT && x.integer;
-            if (wild &&
-                passes_unless(trial, VERDICT_UNSTABLE, "it overflows, or an index is out of range"))
-                return;
-        }
+    if (runs_wild(trial)) {
+        passes_unless(trial, VERDICT_UNSTABLE, "it overflows, or an index is out of range");
+        return;
     }
     if (!check_derivatives(trial) || last == VERDICT_BAD_DERIVATIVE) return;
     limit_cpu_time(0);
     options = with_budget_in_bytes(trial, options);
-    if (check_plan(trial, options) && last > VERDICT_BAD_PLAN) check_code(trial, options, last);
+    if (check_passes(trial, options) && last > VERDICT_BAD_PLAN) check_code(trial, options, last);
 }
 
 struct finding run_trial(const struct module *module, const char *options, enum verdict last) {
