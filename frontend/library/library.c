@@ -1,5 +1,7 @@
 #include "frontend/library/library.h"
 
+#include "base/name_list.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -67,11 +69,10 @@ bool require_known(const char *site, const char *call, const char *kind, taut_va
     for (int i = 0; i < taut_leaf_count(tree); i++) {
         const char *path = taut_leaf_path(tree, i);
         if (is_among(path, names)) continue;
-        char list[ERROR_CAPACITY] = "none";
-        for (size_t at = 0, used = 0; names[at] && used < sizeof list; at++)
-            used += snprintf(list + used, sizeof list - used, "%s%s", at ? ", " : "", names[at]);
+        struct name_list known = {0};
+        for (const char *const *name = names; *name; name++) list_name(&known, *name);
         refuse(site, tree, "%s has no %s called \"%.*s\": it has %s", call, kind,
-               (int)strcspn(path, "."), path, list);
+               (int)strcspn(path, "."), path, listed_names(&known));
         return false;
     }
     return true;

@@ -31,12 +31,11 @@ static ir_value replay_variable(const struct replay *replay, ir_value variable) 
 /* Marks the variables of a derivative node. */
 static void mark_variables(ir_value node, bool *is_variable) {
     if (node->op != OP_GRAD && node->op != OP_VJP && node->op != OP_JVP) return;
-    int first = node->op == OP_GRAD ? 1 : node->attributes.split[0];
-    int count = node->op == OP_GRAD ? node->operand_count - 1 : node->attributes.split[1];
+    int first = derivative_value_count(node), count = derivative_variable_count(node);
     for (int i = first; i < first + count; i++) is_variable[node->operands[i]->id] = true;
 }
 
-/* Adds `node`, a derivative in the parent of the current block, with whatever it needs. Operands
+/* Copies a derivative from the parent of the current block, with whatever it needs. Operands
  * that `replay->copies` already has are used as they are. */
 static ir_value replay_derivative(const struct replay *replay, ir_value derivative) {
     taut_graph *graph = replay->graph;

@@ -96,6 +96,8 @@ START_TEST(layers_losses_and_optimizers) {
     REFUSED(taut_update("adam", F32(2), F32(2), NULL, NULL), "the state has no \"step\"");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_settings(graph, "rate", 1)),
             "sgd has no setting called \"rate\"");
+    REFUSED(taut_optimizer_init("rmsprop", F32(2), taut_settings(graph, "centred", 1)),
+            "\"momentum\", \"centered\"");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, taut_tree("lr", 1, "momentum", 0.9)),
             "a tree of numbers needs taut_settings");
     REFUSED(taut_update("sgd", F32(2), F32(2), NULL, -0.1), "\"lr\" is -0.1");
@@ -118,7 +120,7 @@ END_TEST
 START_TEST(a_name_that_would_be_ignored) {
     taut_val state;
     REFUSED(taut_linear(taut_tree("weight", F32(2, 2), "bais", F32(2)), F32(2)),
-            "linear has no parameter called \"bais\": it has weight, bias");
+            "linear has no parameter called \"bais\": it has \"weight\", \"bias\"");
     REFUSED(taut_conv(taut_tree("weight", F32(1, 1, 1), "b", F32(1)), F32(1, 1, 4), 1, 0),
             "conv has no parameter called \"b\"");
     REFUSED(taut_embedding(taut_linear_init(KEY, TAUT_F32, 2, 2), I32(2)), "called \"bias\"");
