@@ -9,7 +9,7 @@ struct recorder {
     struct cuda_context *cuda;
     const struct cuda_image *image;
     const struct cuda_places *places;
-    cuda_module module;
+    const cuda_module *modules;
     struct cuda_timer *timer; /* or NULL */
     struct error *error;
     int64_t indices[CUDA_MAX_LOOPS];
@@ -25,10 +25,10 @@ static int fitness(const struct cuda_binary *binary, int arch) {
 }
 
 static bool load_module(const struct cuda_context *cuda, const struct cuda_image *image,
-                        cuda_module *module, struct error *error) {
-    const int64_t *offsets = cuda_image_at(image, image->binaries.offset);
+                        const struct cuda_code *code, cuda_module *module, struct error *error) {
+    const int64_t *offsets = cuda_image_at(image, code->binaries.offset);
     const struct cuda_binary *best = cuda_image_at(image, offsets[0]);
-    for (int64_t i = 1; i < image->binaries.count; i++) {
+    for (int64_t i = 1; i < code->binaries.count; i++) {
         const struct cuda_binary *binary = cuda_image_at(image, offsets[i]);
         if (fitness(binary, cuda->arch) > fitness(best, cuda->arch)) best = binary;
     }
@@ -41,7 +41,8 @@ static bool load_module(const struct cuda_context *cuda, const struct cuda_image
 
 /* The driver loads a function, and cuBLAS allocates, on first use, which must precede a capture. */
 static bool load_commands(struct cuda_context *cuda, const struct cuda_image *image,
-                          struct cuda_array commands, cuda_module module, struct error *error) {
+                          struct cuda_array commands, const cuda_module *modules,
+                          struct error *error) {
     const struct cuda_command *command = cuda_image_at(image, commands.offset);
     bool loaded = true;
     for (int64_t i = 0; i < commands.count && loaded; i++, command++) {
@@ -49,14 +50,14 @@ static bool load_commands(struct cuda_context *cuda, const struct cuda_image *im
         const struct cuda_launch *launch = cuda_image_at(image, command->detail);
         cuda_function function = NULL;
         if (command->kind == CUDA_LOOP)
-            loaded = load_commands(cuda, image, loop->body, module, error);
+            loaded = load_commands(cuda, image, loop->body, modules, error);
         else if (command->kind == CUDA_GEMM)
             loaded = cuda_need_blas(cuda, error);
         else
-            loaded = driver_succeeded(
-                &cuda->api,
-                cuda->api.get_function(&function, module, cuda_image_at(image, launch->name)),
-                "load a kernel", error);
+            loaded = driver_succeeded(&cuda->api,
+                                      cuda->api.get_function(&function, modules[launch->module],
+                                                             cuda_image_at(image, launch->name)),
+                                      "load a kernel", error);
     }
     return loaded;
 }
@@ -76,7 +77,7 @@ static bool record_launch(const struct recorder *recorder, const struct cuda_lau
     const struct driver_api *api = &recorder->cuda->api;
     const char *name = cuda_image_at(recorder->image, launch->name);
     cuda_function function = NULL;
-    cuda_status status = api->get_function(&function, recorder->module, name);
+    cuda_status status = api->get_function(&function, recorder->modules[launch->module], name);
     if (status == 0)
         status = api->launch(function, launch->blocks, 1, 1, launch->threads, 1, 1, 0,
                              recorder->cuda->stream, recorder->parameters, NULL);
@@ -166,14 +167,16 @@ bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
                   const struct cuda_places *places, struct cuda_timer *timer,
                   struct captured_step *step, struct error *error) {
     if (image->commands.count == 0) return true;
-    if (image->binaries.count && !load_module(cuda, image, &step->module, error)) return false;
-    if (!load_commands(cuda, image, image->commands, step->module, error)) return false;
+    const struct cuda_code *code = cuda_image_at(image, image->modules.offset);
+    for (int64_t i = 0; i < image->modules.count; i++)
+        if (!load_module(cuda, image, &code[i], &step->modules[i], error)) return false;
+    if (!load_commands(cuda, image, image->commands, step->modules, error)) return false;
 
     struct arena arena = {.error = error};
     struct recorder recorder = {.cuda = cuda,
                                 .image = image,
                                 .places = places,
-                                .module = step->module,
+                                .modules = step->modules,
                                 .timer = timer,
                                 .error = error,
                                 .addresses = ARENA_ARRAY(&arena, cuda_address, CUDA_MAX_ARGUMENTS),
@@ -186,5 +189,6 @@ bool capture_step(struct cuda_context *cuda, const struct cuda_image *image,
 
 void release_captured_step(const struct cuda_context *cuda, const struct captured_step *step) {
     if (step->replay) cuda->api.destroy_replay(step->replay);
-    if (step->module) cuda->api.unload_module(step->module);
+    for (int i = 0; i < CUDA_MAX_MODULES && step->modules[i]; i++)
+        cuda->api.unload_module(step->modules[i]);
 }

@@ -10,9 +10,9 @@ struct cuda_places {
     const cuda_address *ports;
 };
 
-/* Starts zeroed. An image with nothing to do leaves both fields NULL. */
+/* Starts zeroed. An image with nothing to do leaves it so. */
 struct captured_step {
-    cuda_module module;
+    cuda_module modules[CUDA_MAX_MODULES];
     cuda_replay replay;
 };
 

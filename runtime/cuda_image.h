@@ -8,6 +8,7 @@
 
 enum {
     CUDA_IMAGE_VERSION = 1,
+    CUDA_MAX_MODULES = 64,
     CUDA_MAX_LOOPS = 64,       /* around one launch */
     CUDA_MAX_ARGUMENTS = 4095, /* 32,764 bytes of parameters */
     CUDA_SLOT_ALIGNMENT = 256, /* of each port, the arena and the constants */
@@ -20,9 +21,14 @@ struct cuda_array {
 struct cuda_image {
     int64_t version;
     int64_t tf32;
-    struct cuda_array binaries;  /* of int64_t: the offset of each struct cuda_binary */
+    struct cuda_array modules;   /* of struct cuda_code */
     struct cuda_array commands;  /* of struct cuda_command */
     struct cuda_array constants; /* of bytes, copied to the device once */
+};
+
+/* One module, built for each architecture. */
+struct cuda_code {
+    struct cuda_array binaries; /* of int64_t: the offset of each struct cuda_binary */
 };
 
 /* Its bytes follow at once, and end with a zero. */
@@ -45,7 +51,8 @@ struct cuda_argument {
 enum cuda_command_kind { CUDA_LAUNCH, CUDA_GEMM, CUDA_LOOP };
 
 struct cuda_launch {
-    int64_t name; /* the offset of a string */
+    int64_t name;   /* the offset of a string */
+    int64_t module; /* that has a function of that name */
     int64_t blocks, threads;
 };
 

@@ -30,8 +30,8 @@ static int64_t reach(const struct kernel *kernel, const struct instruction *inst
 
 struct body start_body(struct writer *writer, const struct part *part) {
     const struct kernel *kernel = part->kernel;
-    int64_t most = MAX(kernel_points(kernel, kernel_parallel_dims(kernel)) * kernel->cuda->splits,
-                       kernel_points(kernel, kernel->reduced));
+    int64_t most =
+        MAX(parallel_points(kernel) * kernel->cuda->splits, kernel_points(kernel, kernel->reduced));
     for (int i = 0; i < kernel->body.count; i++)
         if (instruction_has_access(&kernel->body.items[i]))
             most = MAX(most, reach(kernel, &kernel->body.items[i]));

@@ -13,7 +13,8 @@
  * such as "sm_80,sm_90", of which the target gets the newest, or NULL to ask this machine's GPU. */
 bool describe_cuda(struct arena *arena, struct target *target, const char *archs);
 
-/* Each appends to `out`, and allocates from the plan's arena. Only the source needs no NVRTC. */
+/* Each appends the whole plan to `out` as one module, and allocates from the plan's arena. Only the
+ * source needs no NVRTC. */
 bool cuda_source(const struct plan *plan, struct text *out);
 bool cuda_ptx(const struct plan *plan, const struct target *target, struct text *out);
 

@@ -77,7 +77,7 @@ static struct cuda_argument locate(struct image_builder *builder, const struct b
 static void add_launch(struct image_builder *builder, const struct launch *launch,
                        struct cuda_command *command) {
     struct cuda_launch detail = {append(builder, launch->name, strlen(launch->name) + 1),
-                                 launch_blocks(launch), BLOCK_THREADS};
+                                 launch->module, launch_blocks(launch), BLOCK_THREADS};
     if (detail.blocks > INT32_MAX)
         fail_at(builder->arena->error, first_kernel(launch)->origin,
                 "a kernel needs %" PRId64 " blocks, and CUDA allows %d", detail.blocks, INT32_MAX);
@@ -169,22 +169,32 @@ static int64_t add_binary(struct image_builder *builder, struct cuda_binary bina
 
 /* PTX goes with the oldest architecture, so that it also serves any between the named ones. */
 static struct cuda_array add_binaries(struct image_builder *builder, const char *source,
-                                      const int_list *archs, bool with_ptx) {
+                                      const struct nvrtc_result *results, const int_list *archs,
+                                      bool with_ptx) {
     int64_t text = append(builder, source, strlen(source) + 1);
     int64_t *offsets = ARENA_ARRAY(builder->arena, int64_t, archs->count + 1), count = 0;
+    if (!offsets) return (struct cuda_array){0};
     int oldest = INT32_MAX;
     for (int i = 0; i < archs->count; i++) oldest = MIN(oldest, archs->items[i]);
     for (int i = 0; i < archs->count; i++) {
-        struct nvrtc_result result;
         struct cuda_binary binary = {.arch = archs->items[i]};
-        if (!offsets || !nvrtc_compile(builder->arena, source, archs->items[i], &result))
-            return (struct cuda_array){0};
-        offsets[count++] = add_binary(builder, binary, text, result.cubin);
+        offsets[count++] = add_binary(builder, binary, text, results[i].cubin);
         binary.is_ptx = true;
         if (with_ptx && binary.arch == oldest)
-            offsets[count++] = add_binary(builder, binary, text, result.ptx);
+            offsets[count++] = add_binary(builder, binary, text, results[i].ptx);
     }
     return APPEND_ARRAY(builder, offsets, count);
+}
+
+static struct cuda_array add_modules(struct image_builder *builder, const struct cuda_unit *unit,
+                                     const int_list *archs, bool with_ptx) {
+    const struct nvrtc_result *results = nvrtc_compile(
+        builder->arena, unit->sources, unit->module_count, archs->items, archs->count);
+    if (!results) return (struct cuda_array){0};
+    struct cuda_code modules[CUDA_MAX_MODULES];
+    for (int i = 0; i < unit->module_count; i++, results += archs->count)
+        modules[i].binaries = add_binaries(builder, unit->sources[i], results, archs, with_ptx);
+    return APPEND_ARRAY(builder, modules, unit->module_count);
 }
 
 const void *build_cuda_image(struct arena *arena, const struct cuda_unit *unit,
@@ -198,8 +208,8 @@ const void *build_cuda_image(struct arena *arena, const struct cuda_unit *unit,
     append(&builder, &image, sizeof image);
     image.commands = add_commands(&builder, &unit->launches);
     image.constants = APPEND_ARRAY(&builder, builder.constants.bytes, builder.constants.length);
-    if (unit->function_count && !arena_failed(arena))
-        image.binaries = add_binaries(&builder, unit->source, &list, archs != NULL);
+    if (unit->module_count && !arena_failed(arena))
+        image.modules = add_modules(&builder, unit, &list, archs != NULL);
     if (arena_failed(arena)) return NULL;
     memcpy(builder.bytes.bytes, &image, sizeof image);
     *bytes = builder.bytes.length;
@@ -214,10 +224,10 @@ const void *cuda_image(const struct plan *plan, const struct target *target, con
 }
 
 bool cuda_ptx(const struct plan *plan, const struct target *target, struct text *out) {
-    struct cuda_unit unit;
-    struct nvrtc_result result;
-    if (write_cuda_unit(plan, &unit) &&
-        nvrtc_compile(plan->arena, unit.source, target->arch, &result))
-        text_put(out, result.ptx.bytes);
+    struct text whole = {.arena = plan->arena};
+    if (!cuda_source(plan, &whole)) return false;
+    const char *source = text_string(&whole);
+    const struct nvrtc_result *result = nvrtc_compile(plan->arena, &source, 1, &target->arch, 1);
+    if (result) text_put(out, result->ptx.bytes);
     return !arena_failed(plan->arena);
 }

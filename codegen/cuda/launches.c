@@ -85,8 +85,8 @@ static bool chain_conflicts(const chain *parts, const struct part *part) {
 
 static bool is_small(const struct part *part) {
     const struct kernel *kernel = part->kernel;
-    int64_t points = part->inner ? kernel_points(kernel, all_axes(kernel->rank))
-                                 : kernel_points(kernel, kernel_parallel_dims(kernel));
+    int64_t points =
+        part->inner ? kernel_points(kernel, all_axes(kernel->rank)) : parallel_points(kernel);
     return part->blocks == 1 || (part->blocks <= CHAINED_BLOCKS && points <= CHAINED_POINTS);
 }
 
@@ -105,8 +105,7 @@ static bool can_follow_in_block(const struct launch *launch, const struct part *
     return true;
 }
 
-/* Starts a chain with the chains that `part` depends on, if there are any, and ends it with `part`.
- */
+/* Makes one chain of those that `part` depends on, if there are any, and then `part`. */
 static bool join(struct arena *arena, struct launch *launch, const struct part *part) {
     chain joined = {0};
     int kept = 0;

@@ -31,6 +31,7 @@ struct launch {
     int part_count;
     use_list uses;    /* of all its parts, without repeats */
     const char *name; /* of its function, once the source is written */
+    int module;       /* that has the function */
 
     const struct step *loop;
     launch_list body;

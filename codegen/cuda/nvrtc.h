@@ -37,6 +37,10 @@ struct nvrtc_result {
 };
 
 bool nvrtc_is_installed(void);
-bool nvrtc_compile(struct arena *arena, const char *source, int arch, struct nvrtc_result *result);
+
+/* Compiles each source for each architecture, on several threads. Returns the results, source by
+ * source, or NULL. */
+const struct nvrtc_result *nvrtc_compile(struct arena *arena, const char *const *sources,
+                                         int source_count, const int *archs, int arch_count);
 
 #endif

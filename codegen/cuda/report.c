@@ -123,10 +123,11 @@ bool cuda_count_launches(const struct plan *plan, struct cuda_report *report) {
 static bool add_usage(struct arena *arena, const struct cuda_unit *unit, int arch,
                       struct cuda_report *report) {
     struct table usages = {0}; /* by function */
-    struct nvrtc_result result;
-    if (!nvrtc_compile(arena, unit->source, arch, &result) ||
-        !read_log(arena, result.log.bytes, &usages))
-        return false;
+    const struct nvrtc_result *results =
+        nvrtc_compile(arena, unit->sources, unit->module_count, &arch, 1);
+    if (!results) return false;
+    for (int i = 0; i < unit->module_count; i++)
+        if (!read_log(arena, results[i].log.bytes, &usages)) return false;
     for (int i = 0; i < report->rows.count; i++) {
         struct launch_report *row = &report->rows.items[i];
         const struct usage *usage = table_find_name(&usages, row->name);

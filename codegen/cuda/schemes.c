@@ -7,10 +7,6 @@
 
 enum { TRANSPOSE_PITCH = TRANSPOSE_SIDE + 1, SLAB_PADDING = 4 };
 
-static int64_t parallel_points(const struct body *body) {
-    return kernel_points(body->kernel, kernel_parallel_dims(body->kernel));
-}
-
 static bool is_reduction(const struct kernel *kernel, int position) {
     return kernel->body.items[position].code == CODE_REDUCE;
 }
@@ -24,7 +20,7 @@ static void write_map(struct body *body) {
     else
         write_line(writer, "const %s point = (%s(block) * BLOCK + threadIdx.x) * %d;", body->count,
                    body->count, width);
-    write_line(writer, "if (point >= %" PRId64 ") return;", parallel_points(body));
+    write_line(writer, "if (point >= %" PRId64 ") return;", parallel_points(body->kernel));
     write_indices(body, "point", all_axes(body->kernel->rank));
     write_section(body, SECTION_TAIL, width);
 }
@@ -79,7 +75,7 @@ static void write_transpose(struct body *body) {
 
 static void write_sequential(struct body *body) {
     struct writer *writer = body->writer;
-    int64_t points = parallel_points(body);
+    int64_t points = parallel_points(body->kernel);
     int owners = body->tiling->spread.lanes;
     write_line(writer, "const %s thread = %s(block) * BLOCK + threadIdx.x;", body->count,
                body->count);
@@ -137,7 +133,8 @@ static void write_spread(struct body *body, const struct spread *spread) {
                divisor);
     write_line(body->writer, "const %s point = %s(block) * %d + threadIdx.x %c %d;", body->count,
                body->count, points, spread->adjacent ? '/' : '%', divisor);
-    write_line(body->writer, "const bool inside = point < %" PRId64 ";", parallel_points(body));
+    write_line(body->writer, "const bool inside = point < %" PRId64 ";",
+               parallel_points(body->kernel));
     write_indices(body, "point", kernel_parallel_dims(body->kernel));
     write_accumulators(body);
 }
@@ -151,7 +148,7 @@ static void write_results(struct body *body, const char *point) {
     for (int i = 0; i < body->kernel->body.count; i++)
         if (is_reduction(body->kernel, i))
             write_line(body->writer, "partials%d[split * %" PRId64 " + %s] = r%d;", i,
-                       parallel_points(body), point, i);
+                       parallel_points(body->kernel), point, i);
 }
 
 static bool tail_overwrites_inner_load(const struct part *part) {
@@ -200,7 +197,7 @@ static void write_finish(struct body *body) {
     for (int i = 0; i < body->kernel->body.count; i++)
         if (is_reduction(body->kernel, i))
             write_line(body->writer, "r%d.merge(partials%d[split * %" PRId64 " + point]);", i, i,
-                       parallel_points(body));
+                       parallel_points(body->kernel));
     write_close(body->writer);
     write_combination(body, &tiling->finish);
 }

@@ -7,43 +7,72 @@
 
 extern const char cuda_prelude[]; /* the text of prelude.cuh */
 
-enum { PARAMETERS_ON_A_LINE = 3 };
+enum {
+    PARAMETERS_ON_A_LINE = 3,
+    /* NVRTC's time, very roughly in milliseconds. It takes about 50 to start on a module. */
+    PART_COST = 20,
+    PRODUCT_COST = 230,
+    MODULE_COST = 600,
+};
+
+struct function {
+    const char *name, *text;
+    int module;         /* a launch's */
+    uint64_t copied_to; /* a kernel's: a bit for each module that has it */
+};
+_Static_assert(CUDA_MAX_MODULES <= 64, "a bit for each");
 
 /* Functions that are written alike, origins aside, are one function. */
 struct functions {
     const char *head, *stem;
-    struct table names;
+    struct table by_text;
     int count;
-    struct text text;
+};
+
+struct module_text {
+    struct text kernels, launches;
 };
 
 struct unit_writer {
     struct arena *arena;
     struct functions kernels, launches;
-    struct text key;
-    struct table kernel_names; /* of struct named_part */
+    struct text draft;
+    struct table part_functions; /* of struct part_function */
+    struct module_text modules[CUDA_MAX_MODULES];
+    int most_modules;
+    int filled, cost; /* modules that have had their share, and the cost in the next so far */
 };
 
-struct named_part {
+struct part_function {
     const struct part *part;
-    const char *name;
+    struct function *function;
 };
 
 /* Writes a function from its parameters on. */
 typedef void function_writer(struct unit_writer *unit, struct writer *writer, const void *subject);
 
-static const char *define(struct unit_writer *unit, struct functions *functions,
-                          function_writer *write, const void *subject) {
-    unit->key.length = 0;
-    write(unit, &(struct writer){.text = &unit->key}, subject);
-    const char *name = table_find_name(&functions->names, text_string(&unit->key));
-    if (name) return name;
-    const char *key = arena_string(unit->arena, text_string(&unit->key));
-    name = arena_format(unit->arena, "%s_%d", functions->stem, functions->count++);
-    if (!key || !name || !table_add_name(unit->arena, &functions->names, key, name)) return NULL;
-    text_format(&functions->text, "\n%s %s", functions->head, name);
-    write(unit, &(struct writer){.text = &functions->text, .origins = true}, subject);
-    return name;
+static const char *draft_function(struct unit_writer *unit, function_writer *write,
+                                  const void *subject, bool origins) {
+    unit->draft.length = 0;
+    write(unit, &(struct writer){.text = &unit->draft, .origins = origins}, subject);
+    return text_string(&unit->draft);
+}
+
+static struct function *define(struct unit_writer *unit, struct functions *functions,
+                               function_writer *write, const void *subject) {
+    struct arena *arena = unit->arena;
+    const char *key = draft_function(unit, write, subject, false);
+    struct function *function = table_find_name(&functions->by_text, key);
+    if (function) return function;
+    key = arena_string(arena, key);
+    function = ARENA_NEW(arena, struct function);
+    const char *name = arena_format(arena, "%s_%d", functions->stem, functions->count++);
+    if (!key || !function || !name) return NULL;
+    function->name = name;
+    function->text = arena_format(arena, "\n%s %s%s", functions->head, name,
+                                  draft_function(unit, write, subject, true));
+    return function->text && table_add_name(arena, &functions->by_text, key, function) ? function
+                                                                                       : NULL;
 }
 
 static void put_separator(struct text *text, int position) {
@@ -65,27 +94,31 @@ static void write_kernel(struct unit_writer *unit, struct writer *writer, const 
     write_close(writer);
 }
 
-static bool names_part(const void *named, const void *part) {
-    return ((const struct named_part *)named)->part == part;
+static bool is_for_part(const void *entry, const void *part) {
+    return ((const struct part_function *)entry)->part == part;
+}
+
+static struct function *function_of(const struct unit_writer *unit, const struct part *part) {
+    const struct part_function *entry =
+        table_find(&unit->part_functions, hash_word(0, (uintptr_t)part), is_for_part, part);
+    return entry->function;
 }
 
 static bool define_kernel(struct unit_writer *unit, const struct part *part) {
-    struct named_part named = {part, define(unit, &unit->kernels, write_kernel, part)};
-    const void *kept = arena_copy(unit->arena, &named, sizeof named);
-    return named.name && kept &&
-           table_add(unit->arena, &unit->kernel_names, hash_word(0, (uintptr_t)part), kept);
+    struct part_function entry = {part, define(unit, &unit->kernels, write_kernel, part)};
+    const void *kept = arena_copy(unit->arena, &entry, sizeof entry);
+    return entry.function && kept &&
+           table_add(unit->arena, &unit->part_functions, hash_word(0, (uintptr_t)part), kept);
 }
 
 static void write_call(const struct unit_writer *unit, struct writer *writer,
                        const struct launch *launch, const struct part *part, const char *block) {
-    const struct named_part *named =
-        table_find(&unit->kernel_names, hash_word(0, (uintptr_t)part), names_part, part);
     write_origin(writer, part->kernel->origin);
     write_indent(writer);
     for (int i = part->argument_count; i < part->uses.count; i++)
         text_format(writer->text, "if (b%d[0] == 0) ",
                     use_position(&launch->uses, part->uses.items[i].buffer));
-    text_format(writer->text, "%s(%s%s", named->name, block,
+    text_format(writer->text, "%s(%s%s", function_of(unit, part)->name, block,
                 part_shared_bytes(part) ? ", shared" : "");
     for (int i = 0; i < part->argument_count; i++)
         text_format(writer->text, ", b%d", use_position(&launch->uses, part->uses.items[i].buffer));
@@ -153,6 +186,33 @@ static void write_launch(struct unit_writer *unit, struct writer *writer, const 
     write_close(writer);
 }
 
+static int compile_cost(const struct part *part) {
+    bool tiled = part->inner && part->kernel->cuda->scheme == SCHEME_PRODUCT;
+    return (tiled ? PRODUCT_COST : PART_COST) + part->kernel->body.count;
+}
+
+/* Modules fill in turn, and after the last the first takes more. */
+static void deal_launch(struct unit_writer *unit, const struct launch *launch,
+                        struct function *function) {
+    if (unit->cost >= MODULE_COST) {
+        unit->filled++;
+        unit->cost = 0;
+    }
+    function->module = unit->filled % unit->most_modules;
+    struct module_text *module = &unit->modules[function->module];
+    uint64_t bit = UINT64_C(1) << function->module;
+    for (int i = 0; i < launch->chains.count; i++) {
+        for (int j = 0; j < launch->chains.items[i].count; j++) {
+            const struct part *part = launch->chains.items[i].items[j];
+            struct function *kernel = function_of(unit, part);
+            if (!(kernel->copied_to & bit)) text_put(&module->kernels, kernel->text);
+            kernel->copied_to |= bit;
+            unit->cost += compile_cost(part);
+        }
+    }
+    text_put(&module->launches, function->text);
+}
+
 static bool define_launch(struct unit_writer *unit, struct launch *launch) {
     if (launch->uses.count > CUDA_MAX_ARGUMENTS)
         return fail_at(unit->arena->error, first_kernel(launch)->origin,
@@ -161,8 +221,13 @@ static bool define_launch(struct unit_writer *unit, struct launch *launch) {
     for (int i = 0; i < launch->chains.count; i++)
         for (int j = 0; j < launch->chains.items[i].count; j++)
             if (!define_kernel(unit, launch->chains.items[i].items[j])) return false;
-    launch->name = define(unit, &unit->launches, write_launch, launch);
-    return launch->name != NULL;
+    int known = unit->launches.count;
+    struct function *function = define(unit, &unit->launches, write_launch, launch);
+    if (!function) return false;
+    if (unit->launches.count > known) deal_launch(unit, launch, function);
+    launch->name = function->name;
+    launch->module = function->module;
+    return true;
 }
 
 static bool define_launches(struct unit_writer *unit, const launch_list *launches) {
@@ -174,27 +239,36 @@ static bool define_launches(struct unit_writer *unit, const launch_list *launche
     return true;
 }
 
-bool write_cuda_unit(const struct plan *plan, struct cuda_unit *unit) {
+static bool write_modules(const struct plan *plan, int most_modules, struct cuda_unit *unit) {
     struct arena *arena = plan->arena;
     struct unit_writer writer = {
         .arena = arena,
-        .kernels = {.head = "DEVICE void", .stem = "kernel", .text = {.arena = arena}},
+        .kernels = {.head = "DEVICE void", .stem = "kernel"},
         /* Unless it is told that one block at a time will do, ptxas spills to fit in more. */
         .launches = {.head = "extern \"C\" __global__ void __launch_bounds__(BLOCK, 1)",
-                     .stem = "launch",
-                     .text = {.arena = arena}},
-        .key = {.arena = arena}};
+                     .stem = "launch"},
+        .draft = {.arena = arena},
+        .most_modules = most_modules};
+    for (int i = 0; i < most_modules; i++)
+        writer.modules[i] = (struct module_text){{.arena = arena}, {.arena = arena}};
     *unit = (struct cuda_unit){0};
     if (!plan_launches(plan, &unit->launches) || !define_launches(&writer, &unit->launches))
         return false;
-    unit->function_count = writer.launches.count;
-    unit->source = arena_format(arena, "%s%s%s", cuda_prelude, text_string(&writer.kernels.text),
-                                text_string(&writer.launches.text));
+    unit->module_count = writer.launches.count ? MIN(writer.filled + 1, most_modules) : 0;
+    for (int i = 0; i < unit->module_count; i++)
+        unit->sources[i] =
+            arena_format(arena, "%s%s%s", cuda_prelude, text_string(&writer.modules[i].kernels),
+                         text_string(&writer.modules[i].launches));
     return !arena_failed(arena);
+}
+
+bool write_cuda_unit(const struct plan *plan, struct cuda_unit *unit) {
+    return write_modules(plan, CUDA_MAX_MODULES, unit);
 }
 
 bool cuda_source(const struct plan *plan, struct text *out) {
     struct cuda_unit unit;
-    if (write_cuda_unit(plan, &unit)) text_put(out, unit.source);
+    if (write_modules(plan, 1, &unit))
+        text_put(out, unit.module_count ? unit.sources[0] : cuda_prelude);
     return !arena_failed(plan->arena);
 }

@@ -1,5 +1,6 @@
-/* A plan as one CUDA translation unit: a device function for each distinct part, and a global
- * function for each distinct launch. */
+/* A plan as CUDA text: a device function for each distinct part, and a global function for each
+ * distinct launch. The launches are dealt out to modules, which NVRTC compiles apart and at once.
+ * How they are dealt depends on the plan alone, and changes no launch's code. */
 #ifndef TAUT_CODEGEN_CUDA_SOURCE_H
 #define TAUT_CODEGEN_CUDA_SOURCE_H
 
@@ -7,8 +8,8 @@
 
 struct cuda_unit {
     launch_list launches; /* named; a function takes its launch's `uses`, in order */
-    const char *source;
-    int function_count; /* of global functions */
+    const char *sources[CUDA_MAX_MODULES];
+    int module_count;
 };
 
 bool write_cuda_unit(const struct plan *plan, struct cuda_unit *unit);

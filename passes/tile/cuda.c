@@ -25,11 +25,11 @@ static int power_reaching(int64_t count, int most) {
     return power;
 }
 
-static int64_t parallel_points(const struct kernel *kernel) {
+int64_t parallel_points(const struct kernel *kernel) {
     return kernel_points(kernel, kernel_parallel_dims(kernel));
 }
 
-bool kernel_reduces(const struct kernel *kernel) {
+static bool kernel_reduces(const struct kernel *kernel) {
     for (int i = 0; i < kernel->body.count; i++)
         if (kernel->body.items[i].code == CODE_REDUCE) return true;
     return false;

@@ -1,6 +1,5 @@
-/* How each kernel is spread over a GPU. The order of a reduction follows from its extents and, for
- * a product, its two loads, never from what was fused into it: a recomputed value keeps its bits.
- */
+/* How each kernel is spread over a GPU. A reduction's order follows from its extents and a
+ * product's two loads, never from what was fused into it: a recomputed value keeps its bits. */
 #ifndef TAUT_PASSES_TILE_CUDA_H
 #define TAUT_PASSES_TILE_CUDA_H
 
@@ -58,7 +57,7 @@ struct cuda_tiling {
 /* Sets each kernel's `cuda` and `scratch`. */
 void tile_cuda(struct compilation *compilation);
 
-bool kernel_reduces(const struct kernel *kernel);
+int64_t parallel_points(const struct kernel *kernel);
 
 /* Where the partial results of the REDUCE at `position` start in the kernel's scratch, in bytes.
  * They lie split by split. The length of the body gives the size of the whole. */

@@ -64,10 +64,10 @@ START_TEST(a_fault_in_a_kernel_is_caught) {
     cudasim.backwards = _i % 2;
     const char *good = edits[_i / 2].good;
     compile(edits[_i / 2].text);
-    const char *at = strstr(unit.source, good);
+    const char *at = strstr(unit.sources[0], good);
     ck_assert_msg(at != NULL, "the source lacks \"%s\"", good);
-    unit.source = arena_format(test_arena, "%.*s%s%s", (int)(at - unit.source), unit.source,
-                               edits[_i / 2].bad, at + strlen(good));
+    unit.sources[0] = arena_format(test_arena, "%.*s%s%s", (int)(at - unit.sources[0]),
+                                   unit.sources[0], edits[_i / 2].bad, at + strlen(good));
     const char *error = run_planted(edits[_i / 2].complaint);
     ASSERT_CONTAINS(error, "CUDA failed to run the step");
 }

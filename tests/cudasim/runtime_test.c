@@ -76,8 +76,13 @@ START_TEST(a_step_is_one_graph_launch_and_allocates_nothing) {
 }
 END_TEST
 
+/* First with cuBLAS, and then with several modules. */
 START_TEST(each_call_of_the_driver_may_fail) {
-    taut_program *program = model(MODEL_WIDE, "sm_75"); /* for its smaller workspace */
+    const char *text = _i ? arena_format(test_arena, "%s%s", cuda_model_text(MODEL_NARROW),
+                                         cuda_counters_text(COUNTERS_FOR_TWO_MODULES))
+                          : cuda_model_text(MODEL_WIDE);
+    /* sm_75, for its smaller workspace. */
+    taut_program *program = program_from_text(text, "device=cuda arch=sm_75");
     const char *(*work)(taut_program *) = _i ? train_with_everything : train;
     ck_assert_str_eq(work(program), "");
     int64_t calls = cudasim.calls, reported = 0;

@@ -3,7 +3,8 @@ set(gpu_tests codegen/cuda/schemes runtime/cuda)
 set(tests_for_any_device bench/workloads frontend/blocks frontend/numerics passes/guard
     passes/numerics passes/op_code passes/random passes/watch_finite)
 target_sources(codegen_cuda_workloads_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/workloads/steps.c)
-set_tests_properties(codegen/cuda/source PROPERTIES DISABLED FALSE)
+target_link_options(codegen_cuda_parallel_test PRIVATE LINKER:--wrap=pthread_create)
+set_tests_properties(codegen/cuda/parallel codegen/cuda/source PROPERTIES DISABLED FALSE)
 
 if(NOT has_cudasim)
   set(notice "SKIPPED: nothing runs on CUDA. That needs the CUDA 13 toolkit, g++ and a BLAS.")

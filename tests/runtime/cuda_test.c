@@ -67,6 +67,25 @@ START_TEST(a_bad_index_leaves_the_state_alone) {
 }
 END_TEST
 
+/* The second time, each has cubins for old GPUs, and PTX that a later one must use. */
+START_TEST(launches_come_from_several_modules) {
+    taut_store *store =
+        store_for(program_from_text(cuda_counters_text(COUNTERS_FOR_TWO_MODULES),
+                                    _i ? "device=cuda arch=sm_75,sm_80" : "device=cuda"),
+                  0);
+    taut_executor *executor = taut_executor_new(store);
+    ASSERT_EXECUTOR_OK(executor, taut_run(executor, taut_store_program(store, 0)));
+    for (int count = 1; count <= COUNTERS_FOR_TWO_MODULES; count++) {
+        int32_t found[COUNTERS_FOR_TWO_MODULES];
+        const char *name = arena_format(test_arena, "n%d", count);
+        ASSERT_STORE_OK(store, taut_store_read(store, name, found, count * sizeof *found));
+        ck_assert(found[0] == 1 && found[count - 1] == 1);
+    }
+    taut_executor_free(executor);
+    taut_store_free(store);
+}
+END_TEST
+
 START_TEST(a_timed_step_gives_the_same_result) {
     taut_store *store = store_for(model(MODEL_WIDE), 0);
     const taut_program *program = taut_store_program(store, 0);
@@ -170,6 +189,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, open_host, close_host);
     tcase_add_loop_test(tests, free_memory_is_constant, 0, 2);
     tcase_add_test(tests, a_bad_index_leaves_the_state_alone);
+    tcase_add_loop_test(tests, launches_come_from_several_modules, 0, 2);
     tcase_add_test(tests, a_timed_step_gives_the_same_result);
     tcase_add_test(tests, the_host_may_own_all_the_device_memory);
     tcase_add_test(tests, host_memory_is_refused_as_device_memory);

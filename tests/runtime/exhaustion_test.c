@@ -178,6 +178,25 @@ static void write_an_object(void) {
     taut_graph_free(graph);
 }
 
+/* Without NVRTC, this gets as far as the source and the launches. */
+static void compile_for_cuda(void) {
+    const char text[] =
+        "taut 1; input i: i32; state w: f32[128,128]\n"
+        "last = scan(h from w, length=2) { yield contract(h[i,k] * w[k,j] -> [i,j]) }\n"
+        "update w = last; output y = sum(gather(last, i)); end taut";
+    taut_graph *graph = taut_graph_parse(text, strlen(text));
+    taut_options *options = taut_options_new();
+    taut_options_set(options, "device", "cuda");
+    if (passed(!taut_options_set(options, "arch", "sm_90"), "out of memory")) {
+        taut_program *program = taut_compile(graph, options);
+        const char *error = taut_graph_error(graph);
+        passed(program || strstr(error, "needs NVRTC"), error);
+        taut_program_free(program);
+    }
+    taut_options_free(options);
+    taut_graph_free(graph);
+}
+
 #if TAUT_HAS_ONNX
 static const char onnx_model[] =
     "input x f32[n,1,2] ; output y f32 ; tensor w f32[1,1,1] ; tensor v f32[1] ; kind v BUFFER ; "
@@ -208,8 +227,8 @@ static const struct {
 #if TAUT_HAS_ONNX
     {import_a_model, 13},
 #endif
-    {trace_each_kind_of_call, 29}, {load_compile_and_save, 149},
-    {trace_compile_and_run, 199},  {try_every_strategy, 997},
+    {trace_each_kind_of_call, 29}, {load_compile_and_save, 149}, {trace_compile_and_run, 199},
+    {try_every_strategy, 997},     {compile_for_cuda, 29},
 };
 
 static void prepare_scenarios(void) {

@@ -1,5 +1,7 @@
 #include "tests/support/cuda_model.h"
 
+#include "base/text.h"
+
 const char *cuda_model_text(int side) {
     return arena_format(test_arena,
                         "input at: i32[2]; state w: f32[%d,%d] = 0.0078125; state steps: i64\n"
@@ -8,6 +10,13 @@ const char *cuda_model_text(int side) {
                         "output loss = sum(mul(rows, literal(f32[2], [3, 5])))\n"
                         "update w = mul(w, 0.5); update steps = add(steps, 1)",
                         side, side);
+}
+
+const char *cuda_counters_text(int count) {
+    struct text text = {.arena = test_arena};
+    for (int i = 1; i <= count; i++)
+        text_format(&text, "\nstate n%d: i32[%d]; update n%d = add(n%d, 1)", i, i, i, i);
+    return text_string(&text);
 }
 
 taut_executor *cuda_model_executor(taut_store *store, const int32_t at[2], float *loss) {

@@ -10,6 +10,10 @@ enum { MODEL_WIDE = 128, MODEL_NARROW = 4, MODEL_MOST_LAUNCHES = 16 };
 /* Its input is "at", i32[2]; its output "loss", f32; its state "w", f32[side,side], and "steps". */
 const char *cuda_model_text(int side);
 
+/* Text that may follow it: that many distinct kernels, each adding 1 to its state, "n1" and on. */
+const char *cuda_counters_text(int count);
+enum { COUNTERS_FOR_TWO_MODULES = 40 };
+
 /* An executor for a store's first program, bound to host memory. Failures stay in it. */
 taut_executor *cuda_model_executor(taut_store *store, const int32_t at[2], float *loss);
 

@@ -1,13 +1,15 @@
-/* What the generator writes and reports. No GPU is needed, and NVRTC checks the text if it is here.
- */
+/* What the generator writes and reports. It needs no GPU; NVRTC checks the text if it is here. */
 #include "codegen/cuda/archs.h"
 #include "codegen/cuda/nvrtc.h"
+#include "codegen/cuda/source.h"
 #include "codegen/cuda/writer.h"
+#include "tests/support/cuda_model.h"
 #include "tests/support/cuda_plan.h"
 #include "tests/support/test.h"
 
 #include <locale.h>
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -111,6 +113,55 @@ START_TEST(the_least_traffic_counts_each_port_once_each_way) {
 }
 END_TEST
 
+/* The last count is more than all the modules take in one round. */
+START_TEST(each_module_has_all_that_its_launches_call) {
+    static const int counts[] = {3, COUNTERS_FOR_TWO_MODULES, 2200},
+                     modules[] = {1, 2, CUDA_MAX_MODULES};
+    struct cuda_unit unit;
+    ck_assert(write_cuda_unit(cuda_plan_of(cuda_counters_text(counts[_i]), "")->plan, &unit));
+    ck_assert_int_eq(unit.module_count, modules[_i]);
+    int calls = 0;
+    for (int i = 0; i < unit.launches.count; i++) {
+        const struct launch *launch = unit.launches.items[i];
+        const char *source = unit.sources[launch->module];
+        const char *at = strstr(source, arena_format(test_arena, " %s(", launch->name));
+        ck_assert_ptr_nonnull(at);
+        for (int j = 0; j < launch->part_count; j++, calls++) {
+            at = strstr(at + 1, "kernel_");
+            const char *head = arena_format(test_arena, "void %.*s(", (int)strcspn(at, "("), at);
+            ck_assert_int_eq(occurrences(source, head), 1);
+        }
+    }
+    ck_assert_int_eq(calls, counts[_i]);
+}
+END_TEST
+
+static void on_signal(int number, siginfo_t *details, void *context) {
+    (void)number, (void)details, (void)context;
+}
+
+/* Only a process's first compilation touches them, and each test has a process of its own. */
+START_TEST(the_hosts_signal_handlers_outlast_nvrtc) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGXFSZ};
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
+    for (int i = 0; i < COUNT_OF(numbers); i++) sigaction(numbers[i], &action, NULL);
+    ck_assert(cuda_report_of(cuda_plan_of(cuda_counters_text(1), "")).compiled);
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
+        sigaction(numbers[i], NULL, &action);
+        ck_assert(action.sa_sigaction == on_signal);
+        ck_assert_int_eq(action.sa_flags & (SA_SIGINFO | SA_RESTART), SA_SIGINFO);
+    }
+}
+END_TEST
+
+START_TEST(every_module_reports_its_registers) {
+    struct cuda_report report =
+        cuda_report_of(cuda_plan_of(cuda_counters_text(COUNTERS_FOR_TWO_MODULES), ""));
+    ck_assert_int_ge(report.rows.count, 3);
+    for (int i = 0; i < report.rows.count; i++) ck_assert_int_gt(report.rows.items[i].registers, 0);
+}
+END_TEST
+
 START_TEST(architectures_are_checked) {
     int_list archs = {0};
     ck_assert(parse_archs(test_arena, "sm_90,sm_120,sm_90", &archs));
@@ -149,6 +200,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, small_kernels_share_a_launch);
     tcase_add_test(tests, the_least_traffic_counts_each_port_once_each_way);
     tcase_add_test(tests, architectures_are_checked);
-    if (nvrtc_is_installed())
-        tcase_add_test(tests, ptx_moves_sixteen_bytes_at_once_and_fuses_nothing);
+    tcase_add_loop_test(tests, each_module_has_all_that_its_launches_call, 0, 3);
+    if (!nvrtc_is_installed()) return;
+    tcase_add_test(tests, the_hosts_signal_handlers_outlast_nvrtc);
+    tcase_add_test(tests, every_module_reports_its_registers);
+    tcase_add_test(tests, ptx_moves_sixteen_bytes_at_once_and_fuses_nothing);
 }

@@ -1,0 +1,44 @@
+/* In this program, only so many threads can start. */
+#include "codegen/cuda/parallel.h"
+#include "runtime/pool.h"
+#include "tests/support/test.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+
+enum { TASKS = 100 };
+
+__typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
+
+static int allowed, asked, open_to_signals;
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*start)(void *), void *argument) {
+    sigset_t inherited;
+    pthread_sigmask(SIG_SETMASK, NULL, &inherited);
+    open_to_signals += !sigismember(&inherited, SIGUSR1);
+    return asked++ < allowed ? __real_pthread_create(thread, attributes, start, argument) : EAGAIN;
+}
+
+static void count_run(void *runs, int index) {
+    ((int *)runs)[index]++;
+}
+
+START_TEST(each_task_runs_once_however_many_threads_start) {
+    int runs[TASKS] = {0};
+    allowed = _i * _i;
+    asked = 0;
+    run_in_parallel(count_run, runs, TASKS);
+    for (int i = 0; i < TASKS; i++) ck_assert_int_eq(runs[i], 1);
+    ck_assert_int_eq(asked > 0, available_cores() > 1);
+    ck_assert_int_eq(open_to_signals, 0);
+    sigset_t mask;
+    pthread_sigmask(SIG_SETMASK, NULL, &mask);
+    ck_assert(!sigismember(&mask, SIGUSR1));
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, each_task_runs_once_however_many_threads_start, 0, 5);
+}
