@@ -40,7 +40,7 @@ endforeach()
 add_custom_target(cudasim DEPENDS cudasim_driver cudasim_blas)
 
 add_dependencies(cudasim_profile_test taut_cli cudasim)
-foreach(name planted runtime strictness)
+foreach(name planted runtime strictness version1)
   # Linked in, they are also what the runtime finds when it loads the driver and cuBLAS by name.
   target_link_libraries(cudasim_${name}_test PRIVATE -Wl,--no-as-needed cudasim_blas)
 endforeach()
@@ -51,7 +51,8 @@ set(on_simulator LD_LIBRARY_PATH=${output}:${toolkit}/lib64 OPENBLAS_NUM_THREADS
     TAUT_TEST_DEVICE=cuda)
 set_tests_properties(${gpu_tests} cudasim/profile PROPERTIES ENVIRONMENT "${on_simulator}")
 set_tests_properties(${gpu_tests} codegen/cuda/workloads cudasim/planted cudasim/profile
-                     cudasim/runtime cudasim/strictness cudasim/toolkit PROPERTIES DISABLED FALSE)
+                     cudasim/runtime cudasim/strictness cudasim/toolkit cudasim/version1
+                     PROPERTIES DISABLED FALSE)
 
 # The rest spend their time in NVRTC and in kernels, which a sanitizer does not see into.
 if(CMAKE_C_FLAGS MATCHES -fsanitize)
