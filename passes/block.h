@@ -9,6 +9,10 @@ static inline bool is_tuple(ir_value node) {
     return op_table[node->op].class == CLASS_TUPLE;
 }
 
+static inline bool is_derivative(ir_value node) {
+    return node->op == OP_GRAD || node->op == OP_VJP || node->op == OP_JVP;
+}
+
 static inline bool is_block(ir_value node) {
     return node->op == OP_SCAN || node->op == OP_VMAP || node->op == OP_COND;
 }

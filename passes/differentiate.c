@@ -35,18 +35,9 @@ struct variable {
     int last_use; /* the last derivative that is taken by it, in the source */
 };
 
-static bool is_derivative(ir_value node) {
-    return node->op == OP_GRAD || node->op == OP_VJP || node->op == OP_JVP;
-}
-
-static int value_count(ir_value derivative) {
-    return derivative->op == OP_GRAD ? 1 : derivative->attributes.split[0];
-}
-
 static value_list variables_of(ir_value derivative, const ir_value *operands) {
-    bool grad = derivative->op == OP_GRAD;
-    int count = grad ? derivative->operand_count - 1 : derivative->attributes.split[1];
-    return list_of(operands + value_count(derivative), count);
+    return list_of(operands + derivative_value_count(derivative),
+                   derivative_variable_count(derivative));
 }
 
 /* A capture is no variable: the block may reach the same value in other ways. */
@@ -163,7 +154,7 @@ static void limit_growth(const struct expansion *expansion, ir_value derivative,
 /* The results of a grad, vjp or jvp, whose operands are given in the new graph. */
 static ir_value *expand_derivative(struct expansion *expansion, ir_value node, ir_value *operands) {
     struct graph *graph = expansion->graph;
-    value_list values = list_of(operands, value_count(node));
+    value_list values = list_of(operands, derivative_value_count(node));
     value_list variables = variables_of(node, operands);
     int first_new = graph->nodes.count;
     struct arena work = {.error = graph->arena->error};

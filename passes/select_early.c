@@ -106,8 +106,7 @@ static bool *find_differentiated(struct arena *arena, const struct graph *graph,
     for (int i = 0; i < graph->results.count; i++) marks[graph->results.items[i]->id] = results;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         ir_value node = graph->nodes.items[id];
-        int values = node->op == OP_VJP || node->op == OP_JVP ? node->attributes.split[0]
-                                                              : node->op == OP_GRAD;
+        int values = is_derivative(node) ? derivative_value_count(node) : 0;
         for (int i = 0; i < node->operand_count; i++)
             marks[node->operands[i]->id] |= i < values || (marks[id] && is_differentiable(node, i));
     }

@@ -28,8 +28,12 @@ static void occupy(struct checker *checker, const struct buffer *buffer,
 /* With no `value`, any will do. */
 static bool check_holds(const struct checker *checker, const struct buffer *buffer,
                         const struct buffer *value) {
-    const struct buffer *held = in_arena(buffer) ? checker->storages[buffer->id].holds : buffer;
-    return (held && (held == value || !value)) ||
+    bool intact = !value || buffer == value;
+    if (in_arena(buffer)) {
+        const struct buffer *held = checker->storages[buffer->id].holds;
+        intact = value ? held == value : held != NULL;
+    }
+    return intact ||
            reject(checker, value ? value : buffer, "was overwritten too soon, or never written");
 }
 

@@ -1,5 +1,6 @@
 /* Random programs give the same results after each algebraic pass, and their contractions end in
- * the form that lowering takes. */
+ * the form that lowering takes. Unlike those of tests/support, these are built as nodes, which lets
+ * them pass for derivatives and have coordinates of any form. */
 #include "ir/rewrite.h"
 #include "passes/algebra/product.h"
 #include "passes/block.h"
@@ -236,28 +237,20 @@ static ir_value make(struct maker *maker, struct type type, int depth) {
     return value;
 }
 
-static struct compilation random_program(uint64_t seed) {
-    struct compilation compilation = {.arena = test_arena};
-    struct maker maker = {.seed = &seed, .graph = graph_new(test_arena)};
+static struct compilation random_algebra(uint64_t seed) {
+    struct sketch sketch = sketch_new();
+    struct maker maker = {.seed = &seed, .graph = sketch.graph};
     struct type type = {.dtype = DTYPE_F64, .rank = below(&maker, 4)};
     for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = any_extent(&maker);
-    graph_return(maker.graph, make(&maker, type, 2 + below(&maker, 4)));
-    ASSERT_NO_ERROR();
-
-    struct module *module = &compilation.module;
-    module->step = maker.graph;
+    ir_value y = make(&maker, type, 2 + below(&maker, 4));
     for (int i = 0; i < maker.graph->parameters.count; i++) {
-        struct port input = {arena_format(test_arena, "p%d", i),
-                             ROLE_INPUT,
-                             maker.graph->parameters.items[i]->type,
-                             i,
-                             NO_POSITION,
-                             NULL};
-        ck_assert(LIST_PUSH(test_arena, &module->ports, input));
+        const char *name = arena_format(test_arena, "p%d", i);
+        const struct type *given = &maker.graph->parameters.items[i]->type;
+        ck_assert(LIST_PUSH(test_arena, &sketch.module.ports,
+                            (struct port){name, ROLE_INPUT, *given, i, NO_POSITION, NULL}));
     }
-    ck_assert(LIST_PUSH(test_arena, &module->ports,
-                        (struct port){"y", ROLE_OUTPUT, type, NO_POSITION, 0, NULL}));
-    return compilation;
+    sketch_output(&sketch, "y", y);
+    return (struct compilation){.arena = test_arena, .module = sketch.module};
 }
 
 static bool is_normal(const struct graph *graph) {
@@ -278,7 +271,7 @@ static bool is_normal(const struct graph *graph) {
 START_TEST(passes_keep_the_results_of_random_programs) {
     void (*const passes[])(struct compilation *) = {simplify, normalise, layout};
     for (int i = 0; i < PROGRAMS; i++) {
-        struct compilation compilation = random_program(hash_word(0, _i * PROGRAMS + i));
+        struct compilation compilation = random_algebra(hash_word(0, _i * PROGRAMS + i));
         struct module original = compilation.module;
         for (int pass = 0; pass < COUNT_OF(passes); pass++) {
             passes[pass](&compilation);
@@ -295,7 +288,7 @@ END_TEST
 START_TEST(simplifying_neither_loses_nor_spreads_a_nan) {
     for (int i = 0; i < PROGRAMS; i++) {
         struct compilation compilation =
-            random_program(hash_word(0, ~(uint64_t)(_i * PROGRAMS + i)));
+            random_algebra(hash_word(0, ~(uint64_t)(_i * PROGRAMS + i)));
         struct module original = compilation.module;
         int result = original.ports.count - 1;
         if (result == 0 || type_elements(&original.ports.items[i % result].type) == 0) continue;

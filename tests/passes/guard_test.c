@@ -65,16 +65,19 @@ START_TEST(bad_indices_are_reported) {
 }
 END_TEST
 
+static const char *const safe_indices[] = {"argmax(t, i32, axes=[0])", "iota(i32[4], axis=0)",
+                                           "literal(i32[2], [3, 0])", "minimum(maximum(i, 0), 3)"};
+
 START_TEST(indices_that_must_be_in_range_cost_nothing) {
-    static const char *const indices[] = {"argmax(t, i32, axes=[0])", "iota(i32[4], axis=0)",
-                                          "literal(i32[2], [3, 0])", "minimum(maximum(i, 0), 3)"};
-    struct module module = module_from_text(arena_format(
-        test_arena, "input t: f32[4,2]; input i: i32[3]; output y = gather(t, %s)", indices[_i]));
+    struct module module = module_from_text(
+        arena_format(test_arena, "input t: f32[4,2]; input i: i32[3]; output y = gather(t, %s)",
+                     safe_indices[_i]));
     ck_assert_int_eq(expanded(&module).ports.count, module.ports.count);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, bad_indices_are_reported, 0, COUNT_OF(cases));
-    tcase_add_loop_test(tests, indices_that_must_be_in_range_cost_nothing, 0, 4);
+    tcase_add_loop_test(tests, indices_that_must_be_in_range_cost_nothing, 0,
+                        COUNT_OF(safe_indices));
 }

@@ -54,14 +54,14 @@ static void assert_near(const char *what, double found, double wanted, double to
                   found, wanted);
 }
 
-static void **run(const struct module *module, bool compiled, const char *options) {
+static void **run(const struct module *module, bool compiled) {
     struct module reference = reference_of(module);
     void **tensors = copy_tensors(module, port_tensors(module, 0), &reference);
     for (int i = 0; i < module->ports.count; i++)
         if (module->ports.items[i].role != ROLE_OUTPUT)
             memset(tensors[i], 0, type_bytes(&module->ports.items[i].type));
     if (compiled)
-        ck_assert_pstr_eq(run_compiled(module, tensors, options), NULL);
+        ck_assert_pstr_eq(run_compiled(module, tensors, ""), NULL);
     else
         interpret_step(&reference, tensors);
     return tensors;
@@ -81,7 +81,7 @@ START_TEST(each_mix_of_modes_keeps_the_conventions) {
                     2 * n, n, type, 2 * n, 2 * n + 1, n, 2 * n + 1);
     struct module module = module_from_text(text_string(&text));
     for (int compiled = 0; compiled < 2; compiled++) {
-        void **tensors = run(&module, compiled, "");
+        void **tensors = run(&module, compiled);
         for (int order = 0; order < points[_i].orders; order++)
             for (int n = 1 << order; n < 2 << order; n++) {
                 const char *name = arena_format(test_arena, "d%d", n);
@@ -140,7 +140,7 @@ START_TEST(programs_give_the_right_values) {
         "w = var(add(a2, add(iota(f64[2], axis=0), 1))); %s; output y",
         programs[_i].text));
     for (int compiled = 0; compiled < 2; compiled++) {
-        void **tensors = run(&module, compiled, "");
+        void **tensors = run(&module, compiled);
         char *next = (char *)programs[_i].expected;
         for (int i = 0; *next; i++)
             assert_near(programs[_i].text, port_element(&module, tensors, "y", i),
@@ -149,32 +149,34 @@ START_TEST(programs_give_the_right_values) {
 }
 END_TEST
 
+static const char *const sums[] = {
+    "sum(add(broadcast(z, [33554432,2], axes=[0]), ones), axes=[0])",
+    "sum(add(broadcast(z, [2,33554432], axes=[1]), transpose(ones)), axes=[1])",
+};
+
 /* One f32 accumulator would stop at 2^24. */
 START_TEST(long_sums_stay_exact) {
-    static const char *const sums[] = {
-        "sum(add(broadcast(z, [33554432,2], axes=[0]), ones), axes=[0])",
-        "sum(add(broadcast(z, [2,33554432], axes=[1]), transpose(ones)), axes=[1])",
-    };
     struct module module = module_from_text(arena_format(
         test_arena,
         "input z: f32[2]; ones = minimum(add(iota(f32[33554432,2], axis=0), 1), 1); output y = %s",
         sums[_i]));
-    ck_assert_double_eq(port_element(&module, run(&module, true, ""), "y", 1), 33554432);
+    ck_assert_double_eq(port_element(&module, run(&module, true), "y", 1), 33554432);
 }
 END_TEST
 
+static const char *const updates[] = {
+    "state a: f32[2]; state b: f32[2]; update a = b; update b = a",
+    "state a: f32[4]; input b: f32[2]; update a = concat(slice(a, [2:4]), b, axis=0)",
+    "state a: f32[1048576]; input b: f32[2]; update a = concat(slice(a, [2:]), b, axis=0)",
+    "state a: f32[1048576]; input b: f32[2]; update a = concat(b, slice(a, [:1048574]), "
+    "axis=0)",
+    "state a: f32[300,300]; update a = transpose(a)",
+    "state w: f32[3]; l = sum(mul(w, w)); update w = sub(w, mul(grad(l, wrt=w), 0.25)); output "
+    "c = constant(f32, 1)",
+};
+
 START_TEST(state_is_read_before_it_is_updated) {
-    static const char *const texts[] = {
-        "state a: f32[2]; state b: f32[2]; update a = b; update b = a",
-        "state a: f32[4]; input b: f32[2]; update a = concat(slice(a, [2:4]), b, axis=0)",
-        "state a: f32[1048576]; input b: f32[2]; update a = concat(slice(a, [2:]), b, axis=0)",
-        "state a: f32[1048576]; input b: f32[2]; update a = concat(b, slice(a, [:1048574]), "
-        "axis=0)",
-        "state a: f32[300,300]; update a = transpose(a)",
-        "state w: f32[3]; l = sum(mul(w, w)); update w = sub(w, mul(grad(l, wrt=w), 0.25)); output "
-        "c = constant(f32, 1)",
-    };
-    struct module module = module_from_text(texts[_i]), reference = reference_of(&module);
+    struct module module = module_from_text(updates[_i]), reference = reference_of(&module);
     void **found = port_tensors(&module, 1), **expected = copy_tensors(&module, found, &module);
     interpret_step(&reference, expected);
     ck_assert_pstr_eq(run_compiled(&module, found, "threads=3"), NULL);
@@ -185,6 +187,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_mix_of_modes_keeps_the_conventions, 0, COUNT_OF(points));
     tcase_add_loop_test(tests, programs_give_the_right_values, 0, COUNT_OF(programs));
-    tcase_add_loop_test(tests, long_sums_stay_exact, 0, 2);
-    tcase_add_loop_test(tests, state_is_read_before_it_is_updated, 0, 6);
+    tcase_add_loop_test(tests, long_sums_stay_exact, 0, COUNT_OF(sums));
+    tcase_add_loop_test(tests, state_is_read_before_it_is_updated, 0, COUNT_OF(updates));
 }

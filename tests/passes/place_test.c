@@ -16,8 +16,13 @@ static void cut_up(struct interval *blocks, uint64_t seed) {
         if (units < 2) continue;
         int64_t kept = 1 + (int64_t)(seed >> 32) % (units - 1);
         *new = *old;
-        if (in_time) old->last = (new->first += (int)kept) - 1;
-        if (!in_time) new->bytes -= old->bytes = 16 * kept;
+        if (in_time) {
+            new->first += (int)kept;
+            old->last = new->first - 1;
+        } else {
+            old->bytes = 16 * kept;
+            new->bytes -= old->bytes;
+        }
         count++;
     }
 }

@@ -120,10 +120,11 @@ static bool same(enum dtype dtype, union scalar a, union scalar b) {
     return a.integer == b.integer || (dtype_is_float(dtype) && isnan(a.real) && isnan(b.real));
 }
 
-/* The tight bounds on the approximated functions have a test of their own. */
+/* Each costly function of floats is approximated, but for the square root. Their tight bounds have
+ * a test of their own. */
 static bool agrees(struct map map, union scalar got, union scalar expected) {
     if (same(map.to, got, expected)) return true;
-    bool approximate = map.op == OP_POW || (map.op >= OP_EXP && map.op <= OP_ATAN);
+    bool approximate = op_is_costly(map.op) && dtype_is_float(map.to) && map.op != OP_SQRT;
     double tolerance = map.to == DTYPE_F32 ? 4 * FLT_EPSILON * (fabs(expected.real) + FLT_MIN)
                                            : 4 * DBL_EPSILON * (fabs(expected.real) + DBL_MIN);
     return approximate && isfinite(tolerance) && fabs(got.real - expected.real) <= tolerance;
