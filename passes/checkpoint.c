@@ -1,93 +1,90 @@
-/* Finds the pairs of loops, innermost first, and decides how many checkpoints each may keep. */
+/* Finds the chains of loops, innermost first, and decides how many checkpoints each may keep. */
 #include "passes/checkpoint.h"
 
+#include "passes/recompute/legs.h"
 #include "passes/recompute/replay.h"
+#include "passes/recompute/trip.h"
 
 enum { LEAST_SLOTS = 2 };
 
-/* What is known of the loop at one moment. */
-struct loop {
-    int depth, height; /* the loops and branches around it, and inside it */
-    int historian;     /* the moment of the loop that stacks its largest history */
-    int64_t largest;
+/* The loops and branches around a moment, and inside it. */
+struct nesting {
+    int depth, height;
 };
 
-static struct loop *survey_loops(struct arena *arena, const struct plan *plan,
-                                 const struct lifetimes *lifetimes, const struct record *records) {
+static struct nesting *find_nesting(struct arena *arena, const struct lifetimes *lifetimes) {
     const struct moment *moments = lifetimes->moments.items;
-    struct loop *loops = ARENA_ARRAY(arena, struct loop, lifetimes->moments.count);
-    for (int now = 0; loops && now < lifetimes->moments.count; now++)
+    struct nesting *nesting = ARENA_ARRAY(arena, struct nesting, lifetimes->moments.count);
+    for (int now = 0; nesting && now < lifetimes->moments.count; now++)
         if (moments[now].parent != TOP_LEVEL)
-            loops[now].depth = loops[moments[now].parent].depth + 1;
-    for (int now = lifetimes->moments.count - 1; loops && now >= 0; now--)
+            nesting[now].depth = nesting[moments[now].parent].depth + 1;
+    for (int now = lifetimes->moments.count - 1; nesting && now >= 0; now--)
         if (moments[now].parent != TOP_LEVEL)
-            loops[moments[now].parent].height =
-                MAX(loops[moments[now].parent].height, loops[now].height + 1);
-    for (int id = 0; loops && id < plan->buffers.count; id++) {
-        const struct buffer *row = plan->buffers.items[id];
-        if (row->space != SPACE_SLICE || records[row->parent->id].uses.count != 2) continue;
-        const int *uses = records[row->parent->id].uses.items;
-        const struct step *forward = moments[uses[0]].step, *backward = moments[uses[1]].step;
-        if (row->loop != backward || forward->kind != STEP_LOOP ||
-            forward->trips != backward->trips || forward->reverse == backward->reverse ||
-            row->parent->bytes <= loops[uses[1]].largest)
-            continue;
-        loops[uses[1]].historian = uses[0];
-        loops[uses[1]].largest = row->parent->bytes;
-    }
-    return loops;
+            nesting[moments[now].parent].height =
+                MAX(nesting[moments[now].parent].height, nesting[now].height + 1);
+    return nesting;
 }
 
 static int64_t fewer(int64_t count) {
     return count - MAX(count / 4, 1);
 }
 
-/* Replaces the pair's loops if the limit asks for that, and notes the next limit worth trying. */
-static bool replace_pair(struct compilation *compilation, const struct pair *pair,
-                         step_list *inserted) {
+/* Replaces the chain's loops if the limit asks for that, and notes the next limit worth trying. */
+static bool replace_chain(struct compilation *compilation, struct chain *chain,
+                          step_list *inserted) {
     int64_t limit = compilation->strategy.history_bytes,
             *leeway = &compilation->leeway.history_bytes;
-    if (LEAST_SLOTS * pair->carry_bytes >= pair->history_bytes) return false;
-    if (limit == 0 || pair->history_bytes <= limit) {
-        *leeway = MAX(*leeway, fewer(pair->history_bytes));
+    find_saved_carries(chain);
+    int64_t slot_bytes = checkpoint_bytes(chain);
+    int64_t stored = sweep_loop(chain, 0)->trips * history_bytes(chain, ~(sweep_set)0);
+    if (LEAST_SLOTS * slot_bytes >= stored) return false;
+    if (limit == 0 || stored <= limit) {
+        *leeway = MAX(*leeway, fewer(stored));
         return false;
     }
-    int64_t slots = MAX(limit / MAX(pair->carry_bytes, 1), LEAST_SLOTS);
-    int64_t used = replay_pair(pair, slots, &inserted[pair->forward], &inserted[pair->backward]);
-    if (slots > LEAST_SLOTS) *leeway = MAX(*leeway, fewer(MIN(slots, used)) * pair->carry_bytes);
+    int64_t slots = MAX(limit / MAX(slot_bytes, 1), LEAST_SLOTS);
+    int64_t used = replay_chain(chain, slots, inserted);
+    if (slots > LEAST_SLOTS) *leeway = MAX(*leeway, fewer(MIN(slots, used)) * slot_bytes);
     return true;
 }
 
-static bool has_room_to_nest(const struct pair *pair, const struct loop *loops) {
-    const struct loop *forward = &loops[pair->forward], *backward = &loops[pair->backward];
-    int added = replay_depth(step_at(pair, pair->forward)->trips);
-    return forward->depth + MAX(forward->height, backward->height) + added <= MAX_NESTING;
+static void replace_chains(struct compilation *compilation, const struct survey *survey,
+                           int_list loops) {
+    int64_t limit = compilation->strategy.history_bytes, largest_left = 0;
+    chain_list chains = find_chains(survey, loops, limit ? limit : INT64_MAX, &largest_left);
+    compilation->leeway.history_bytes = MAX(compilation->leeway.history_bytes, fewer(largest_left));
+    int count = survey->lifetimes->moments.count;
+    step_list *inserted = ARENA_ARRAY(survey->work, step_list, count);
+    bool *dropped = ARENA_ARRAY(survey->work, bool, count);
+    for (int i = 0; i < chains.count && !arena_failed(survey->work); i++) {
+        struct chain *chain = &chains.items[i];
+        if (!replace_chain(compilation, chain, inserted)) continue;
+        for (int j = 0; j < chain->sweeps.count; j++) dropped[chain->sweeps.items[j].moment] = true;
+    }
+    if (!arena_failed(survey->work))
+        splice_steps(survey->plan, survey->lifetimes, inserted, dropped);
 }
 
-/* Handles the pairs at one depth, and returns the next depth outwards that has any, or -1. */
+/* Handles the loops at one depth, and returns the next depth outwards that has any, or -1. A loop
+ * whose trips are shared by threads is left as it is, and so is one with no room to nest. */
 static int checkpoint_at(struct compilation *compilation, struct arena *work, int depth) {
     struct plan *plan = compilation->plan;
     const struct lifetimes *lifetimes = find_lifetimes(plan);
-    const struct record *records = lifetimes ? find_records(work, plan, lifetimes) : NULL;
-    struct loop *loops = records ? survey_loops(work, plan, lifetimes, records) : NULL;
-    if (!loops) return -1;
-    int count = lifetimes->moments.count, trips_written = 0, next = -1;
-    step_list *inserted = ARENA_ARRAY(work, step_list, count);
-    bool *dropped = ARENA_ARRAY(work, bool, count);
-    struct stand_in *stand_ins = ARENA_ARRAY(work, struct stand_in, plan->buffers.count);
-    for (int now = 0; now < count && !arena_failed(work); now++) {
-        if (!loops[now].largest || loops[now].depth > depth) continue;
-        struct pair pair = {
-            plan,           &compilation->settings.target, lifetimes,      stand_ins,
-            &trips_written, loops[now].historian,          .backward = now};
-        if (loops[now].depth < depth)
-            next = MAX(next, loops[now].depth);
-        else if (!dropped[pair.forward] && has_room_to_nest(&pair, loops) &&
-                 take_apart(&pair, records))
-            dropped[pair.forward] = dropped[now] = replace_pair(compilation, &pair, inserted);
+    const struct nesting *nesting = lifetimes ? find_nesting(work, lifetimes) : NULL;
+    int_list loops = {0};
+    int next = -1;
+    for (int now = 0; nesting && now < lifetimes->moments.count; now++) {
+        const struct step *step = lifetimes->moments.items[now].step;
+        if (step->kind != STEP_LOOP || step->workers > 1 ||
+            nesting[now].depth + nesting[now].height + cutting_depth(step->trips) > MAX_NESTING)
+            continue;
+        if (nesting[now].depth < depth) next = MAX(next, nesting[now].depth);
+        if (nesting[now].depth == depth) (void)LIST_PUSH(work, &loops, now);
     }
-    if (arena_failed(work)) return -1;
-    splice_steps(plan, lifetimes, inserted, dropped);
+    if (loops.count < 2) return next;
+    struct survey survey = {work, plan, &compilation->settings.target, lifetimes,
+                            find_records(work, plan, lifetimes)};
+    if (survey.records) replace_chains(compilation, &survey, loops);
     return next;
 }
 

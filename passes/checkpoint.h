@@ -1,7 +1,7 @@
-/* Where one loop stacks a history that only the loop reversing it reads, and that history is larger
- * than `strategy.history_bytes`, keeps a few copies of the carries in its place and runs trips
- * again from them. The least that it keeps grows with the logarithm of the length. It repeats
- * kernels that are already fused, so no bit changes. */
+/* Where loops hand stacks to each other, and those are larger than `strategy.history_bytes`, keeps
+ * a few copies of the carries in their place and runs trips again from them. The least that it
+ * keeps grows with the logarithm of the length. It repeats kernels that are already fused, so no
+ * bit changes. */
 #ifndef TAUT_PASSES_CHECKPOINT_H
 #define TAUT_PASSES_CHECKPOINT_H
 

@@ -33,7 +33,9 @@ void simplify(struct compilation *compilation) {
         &place_scales,
         &merge_siblings,
     };
+    static const struct rewrite *const frugal[] = {&sink_into_scans, &clean_blocks, &prune_blocks};
     run_rewrites(compilation, rewrites, COUNT_OF(rewrites));
+    if (compilation->strategy.keep_in_loops) run_rewrites(compilation, frugal, COUNT_OF(frugal));
 }
 
 void tidy(struct compilation *compilation) {

@@ -9,7 +9,7 @@
 struct strategy {
     /* These three reorder sums, and so may change rounding. */
     bool prefer_whole;   /* nothing is chunked unless `chunk_bytes` asks */
-    bool keep_in_loops;  /* no work leaves a loop if that would store a value for each trip */
+    bool keep_in_loops;  /* work is done inside a loop, if outside it would need a stack */
     int64_t chunk_bytes; /* the working set that one chunk may have */
 
     /* These two change no bit. */

@@ -33,5 +33,7 @@ extern const struct rewrite clean_blocks;
 extern const struct rewrite merge_twin_scans;
 /* hoist.c: moves work out of scans. */
 extern const struct rewrite hoist_from_scans;
+/* sink.c: moves the elementwise work between two scans into the second. */
+extern const struct rewrite sink_into_scans;
 
 #endif
