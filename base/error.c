@@ -3,9 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-bool fail_at_list(struct error *error, const struct origin *origin, const char *format,
-                  va_list arguments) {
-    if (error->failed) return false;
+PRINTF_LIKE(3, 0)
+static void fail_with_list(struct error *error, const struct origin *origin, const char *format,
+                           va_list arguments) {
+    if (error->failed) return;
     error->failed = true;
     error->message[0] = '\0';
     if (origin && origin->scope)
@@ -15,13 +16,12 @@ bool fail_at_list(struct error *error, const struct origin *origin, const char *
         snprintf(error->message, ERROR_CAPACITY / 2, "%s:%d: ", origin->file, origin->line);
     size_t used = strlen(error->message);
     vsnprintf(error->message + used, ERROR_CAPACITY - used, format, arguments);
-    return false;
 }
 
 bool fail_at(struct error *error, const struct origin *origin, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fail_at_list(error, origin, format, arguments);
+    fail_with_list(error, origin, format, arguments);
     va_end(arguments);
     return false;
 }
@@ -29,7 +29,7 @@ bool fail_at(struct error *error, const struct origin *origin, const char *forma
 bool fail(struct error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fail_at_list(error, NULL, format, arguments);
+    fail_with_list(error, NULL, format, arguments);
     va_end(arguments);
     return false;
 }

@@ -29,8 +29,6 @@ bool fail(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Starts the message with "file:line: " and the scope. `origin` may be NULL. */
 bool fail_at(struct error *error, const struct origin *origin, const char *format, ...)
     PRINTF_LIKE(3, 4);
-bool fail_at_list(struct error *error, const struct origin *origin, const char *format,
-                  va_list arguments) PRINTF_LIKE(3, 0);
 bool fail_out_of_memory(struct error *error);
 /* Fails `to` as `from` failed. */
 bool copy_error(struct error *to, const struct error *from);

@@ -74,6 +74,7 @@ static uint64_t hash_node(ir_value node) {
     for (int i = 0; i < node->operand_count; i++) hash = hash_word(hash, node->operands[i]->id);
     hash = hash_word(hash, attributes->scalar.integer);
     hash = hash_word(hash, (uint64_t)attributes->axes + attributes->index + attributes->generation);
+    if (has & HAS_BODY) hash = hash_word(hash, (uintptr_t)attributes->body);
     if (has & HAS_DATA)
         hash = hash_bytes(hash, attributes->data, MIN(type_bytes(&node->type), 256));
     if (has & HAS_WINDOW)

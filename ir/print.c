@@ -360,24 +360,3 @@ void print_module(struct text *text, const struct module *module, enum print_det
     if (!arena_failed(&arena)) text_put(text, "end taut\n");
     arena_release(&arena);
 }
-
-void print_graph(struct text *text, const struct graph *graph, enum print_detail detail) {
-    struct arena arena = {.error = text->arena->error};
-    struct module module = {.step = graph};
-    int inputs = graph->parameters.count;
-    for (int i = 0; i < inputs + graph->results.count; i++) {
-        bool enters = i < inputs;
-        ir_value value = enters ? graph->parameters.items[i] : graph->results.items[i - inputs];
-        struct port port = {
-            .name = arena_format(&arena, enters ? "p%d" : "r%d", enters ? i : i - inputs),
-            .role = enters ? ROLE_INPUT : ROLE_OUTPUT,
-            .type = value->type,
-            .parameter = enters ? i : NO_POSITION,
-            .result = enters ? NO_POSITION : i - inputs,
-            .origin = value->origin,
-        };
-        if (!LIST_PUSH(&arena, &module.ports, port)) break;
-    }
-    if (!arena_failed(&arena)) print_module(text, &module, detail);
-    arena_release(&arena);
-}

@@ -12,7 +12,5 @@ enum print_detail {
 };
 
 void print_module(struct text *text, const struct module *module, enum print_detail detail);
-/* As a module with inputs p0, p1... and outputs r0, r1... */
-void print_graph(struct text *text, const struct graph *graph, enum print_detail detail);
 
 #endif

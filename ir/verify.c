@@ -23,6 +23,8 @@ static bool verify_variables(ir_value node, struct error *error) {
     return true;
 }
 
+static bool verify_graph(const struct graph *graph, struct error *error);
+
 static bool verify_body(const struct graph *graph, ir_value node, const struct graph *body,
                         struct error *error) {
     if (!body) return true;
@@ -47,7 +49,7 @@ static bool verify_node(const struct graph *graph, ir_value node, struct error *
            verify_body(graph, node, node->attributes.otherwise, error);
 }
 
-bool verify_graph(const struct graph *graph, struct error *error) {
+static bool verify_graph(const struct graph *graph, struct error *error) {
     for (int id = 0; id < graph->nodes.count; id++) {
         ir_value node = graph->nodes.items[id];
         if (node->id != id) return reject(error, node, "its id is not its position");

@@ -101,10 +101,28 @@ START_TEST(the_manuals_programs_pass_their_checks) {
 }
 END_TEST
 
+/* Each such block is one command, and then all that it prints. */
+START_TEST(the_manuals_commands_print_what_it_shows) {
+    enter_command_folder("cli_usage");
+    static const char fence[] = "```console\n$ ";
+    int shown = 0;
+    const char *page = shell("cat '%s/docs/command.md'", SOURCE_DIR);
+    for (const char *at = page; (at = strstr(at, fence)); shown++) {
+        at += strlen(fence);
+        const char *output = strchr(at, '\n') + 1;
+        ck_assert_str_eq(
+            shell("%.*s", (int)(output - at), at),
+            arena_format(test_arena, "%.*s", (int)(strstr(output, "```") - output), output));
+    }
+    ck_assert_int_ge(shown, 2);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_command_has_help_that_the_manuals_cover, 0, COUNT_OF(commands));
     tcase_add_test(tests, the_version_is_the_librarys);
     tcase_add_loop_test(tests, refusals_go_to_standard_error, 0, COUNT_OF(refusals));
     tcase_add_test(tests, a_syntax_error_is_pointed_at);
     tcase_add_test(tests, the_manuals_programs_pass_their_checks);
+    tcase_add_test(tests, the_manuals_commands_print_what_it_shows);
 }

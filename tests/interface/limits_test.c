@@ -47,6 +47,27 @@ static void trace_matmul(taut_graph *g, int64_t rows) {
     taut_matmul(taut_input(g, "x", TAUT_F32, rows, 1 << 18), y);
 }
 
+static void trace_operands(taut_graph *g, int64_t count) {
+    struct text equation = {.arena = test_arena};
+    taut_val x = taut_input(g, "x", TAUT_F32, 2), operands[33];
+    for (int i = 0; i < count; i++) {
+        text_put(&equation, i ? ",i" : "i");
+        operands[i] = x;
+    }
+    taut_einsum_at(TAUT_HERE, equation.bytes, operands, (int32_t)count);
+}
+
+static void trace_convolution(taut_graph *g, int64_t axes) {
+    taut_val x = taut_input(g, "x", TAUT_F32, 1, 1);
+    for (int i = 0; i < axes; i++) x = taut_unsqueeze(x, -1);
+    taut_conv(taut_tree("weight", x), x, 1, 0);
+}
+
+static void trace_stride(taut_graph *g, int64_t stride) {
+    taut_val x = taut_input(g, "x", TAUT_F32, 1, 1, 1);
+    taut_conv(taut_tree("weight", x), x, stride, 0);
+}
+
 static void trace_nest(taut_graph *g, int64_t depth) {
     taut_val x = taut_input(g, "x", TAUT_F32);
     for (int i = 0; i < depth; i++) x = taut_scan_begin(x, 1);
@@ -68,6 +89,9 @@ static const struct {
     {trace_elements, INT64_C(1) << 44, "more than 2^44 elements"},
     {trace_outer_product, 1 << 22, "more than 2^44 elements"},
     {trace_matmul, 1 << 20, "more than 2^56 points"},
+    {trace_operands, 32, "at most 32 operands"},
+    {trace_convolution, 3, "3, 4 or 5 axes"},
+    {trace_stride, 65536, "between 1 and 65536"},
     {trace_nest, 32, "blocks nest more than 32 deep"},
     {trace_chain, 1048, "more than 1048576 operations"},
 };
@@ -100,12 +124,35 @@ START_TEST(deep_text_is_refused_before_the_stack_ends) {
 }
 END_TEST
 
+START_TEST(a_product_has_sixteen_indices) {
+    static const char format[] =
+        "taut 1; input x: f32[1,1,1,1,1,1,1,1,1,1]\n"
+        "output y = contract(x[a,b,c,d,e,f,g,h,i,j] * x[a,b,c,%c,k,l,m,n,o,p] -> []); end taut";
+    const char *most = arena_format(test_arena, format, 'd');
+    const char *more = arena_format(test_arena, format, 'q');
+    taut_program_free(program_from_graph(taut_graph_parse(most, strlen(most)), ""));
+    assert_graph_refused(taut_graph_parse(more, strlen(more)), "at most 16 indices");
+}
+END_TEST
+
 START_TEST(derivatives_stop_growing) {
     taut_graph *g = taut_graph_new();
     taut_val x = taut_input(g, "x", TAUT_F32, 4), y = taut_tanh(taut_mul(taut_sin(x), taut_exp(x)));
     for (int order = 0; order < 60; order++) y = taut_grad(taut_sum(y), x);
     taut_output("y", y);
     assert_graph_refused(g, "the derivatives have grown past");
+}
+END_TEST
+
+START_TEST(a_cuda_step_counts_each_trips_launches) {
+    taut_graph *g = graph_from_text(
+        "input x: f32[512,512]\n"
+        "output y = scan(s from x, length=4194305) { yield contract(s[i,k] * x[k,j] -> [i,j]) }");
+    taut_options *options = options_from_words("device=cuda arch=sm_90");
+    ck_assert_ptr_null(taut_compile(g, options));
+    ASSERT_CONTAINS(taut_graph_error(g), "pass the limit of 4194304");
+    taut_options_free(options);
+    taut_graph_free(g);
 }
 END_TEST
 
@@ -174,7 +221,9 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, cap_resources, NULL);
     tcase_add_loop_test(tests, tracing_stops_just_past_each_limit, 0, COUNT_OF(traced_limits));
     tcase_add_test(tests, deep_text_is_refused_before_the_stack_ends);
+    tcase_add_test(tests, a_product_has_sixteen_indices);
     tcase_add_test(tests, derivatives_stop_growing);
+    tcase_add_test(tests, a_cuda_step_counts_each_trips_launches);
     tcase_add_test(tests, a_position_widens_when_it_must);
     tcase_add_test(tests, threads_are_counted);
     tcase_add_test(tests, a_file_larger_than_memory_is_refused_by_name);

@@ -81,7 +81,6 @@ static void flush_subnormals(void) {
 START_TEST(text_and_constants_ignore_the_floating_point_mode) {
     static const int roundings[] = {FE_UPWARD, FE_TOWARDZERO, FE_TONEAREST, FE_TONEAREST};
     enter_test_folder("process-floats");
-    ck_assert(parse_compile_and_save("plain.taut", "plain.state"));
     feclearexcept(FE_ALL_EXCEPT);
     fesetround(roundings[_i]);
     if (_i == 2) flush_subnormals();
@@ -92,6 +91,7 @@ START_TEST(text_and_constants_ignore_the_floating_point_mode) {
         fegetround() == roundings[_i] && fegetexcept() == traps && !fetestexcept(FE_ALL_EXCEPT);
     fesetenv(FE_DFL_ENV);
     ck_assert(saved);
+    ck_assert(parse_compile_and_save("plain.taut", "plain.state"));
     shell("diff plain.taut odd.taut && cmp plain.state odd.state");
     ck_assert(kept);
 }

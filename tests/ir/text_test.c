@@ -8,9 +8,11 @@
 #include "runtime/disk.h"
 #include "tests/support/ir_text.h"
 
+#include <limits.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static const char *sample(void) {
     size_t length = 0;
@@ -185,8 +187,18 @@ START_TEST(any_bits_round_trip) {
     for (int i = 0; i < 20; i++)
         graph_return(graph, build_scalar(graph, &(struct type){.dtype = dtype},
                                          scalar_load(dtype, bits, i)));
+    module = (struct module){.step = graph};
+    for (int i = 0; i < graph->results.count; i++) {
+        struct port output = {arena_format(test_arena, "r%d", i),
+                              ROLE_OUTPUT,
+                              graph->results.items[i]->type,
+                              NO_POSITION,
+                              i,
+                              NULL};
+        ck_assert(LIST_PUSH(test_arena, &module.ports, output));
+    }
     struct text text = {.arena = test_arena};
-    print_graph(&text, graph, PRINT_ORIGINS);
+    print_module(&text, &module, PRINT_ORIGINS);
     assert_same_graph(graph, module_from_text(text.bytes).step);
 }
 
@@ -296,6 +308,12 @@ START_TEST(other_files_are_refused_by_kind) {
     ASSERT_CONTAINS(refusal("x = 1", 5), "not a Taut program");
     ASSERT_CONTAINS(refusal("\x93NUMPY\0\1", 8), "not a Taut program");
     ASSERT_CONTAINS(refusal("\xff\xfet\0", 4), "UTF-16");
+    void *zeros = mmap(NULL, INT_MAX, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ck_assert_ptr_ne(zeros, MAP_FAILED);
+    struct module module;
+    ck_assert(!parse_module(test_arena, "long.taut", zeros, INT_MAX, &module));
+    ck_assert_str_eq(test_arena->error->message, "long.taut: the text is longer than 2 GiB");
+    munmap(zeros, INT_MAX);
 }
 
 START_TEST(a_cut_anywhere_shows) {
