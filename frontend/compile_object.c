@@ -69,12 +69,14 @@ static bool write_bundle(struct arena *arena, const struct settings *settings,
     if (!emit_object(arena, settings, bundle, &object)) return false;
     bundle->stack_bytes += bundle->standalone ? LIBC_STACK_BYTES : RUNTIME_STACK_BYTES;
     write_header(&header, bundle);
+    const char *object_path = arena_format(arena, "%s.o", path);
+    const char *header_path = arena_format(arena, "%s.h", path);
     /* Neither replaces an old one until both are written, since the header sizes the state. */
     struct staged_file files[2];
-    stage_file(&files[0], arena_format(arena, "%s.o", path),
-               &(struct bytes){object.bytes, object.length}, 1, arena->error);
-    stage_file(&files[1], arena_format(arena, "%s.h", path),
-               &(struct bytes){header.bytes, header.length}, 1, arena->error);
+    stage_file(&files[0], object_path, &(struct bytes){object.bytes, object.length}, 1,
+               arena->error);
+    stage_file(&files[1], header_path, &(struct bytes){header.bytes, header.length}, 1,
+               arena->error);
     finish_file(&files[0], arena->error);
     return finish_file(&files[1], arena->error);
 }

@@ -291,6 +291,7 @@ START_TEST(each_failed_thread_gives_an_error_and_leaks_nothing) {
 }
 
 void add_tests(TCase *tests) {
+    if (getenv("TAUT_FAIL_EVERY_ALLOCATION")) tcase_set_timeout(tests, 0); /* it takes minutes */
     tcase_add_loop_test(tests, each_failed_allocation_gives_an_error_and_leaks_nothing, 0,
                         COUNT_OF(scenarios));
     tcase_add_test(tests, a_failed_end_of_a_block_does_not_run_away);
