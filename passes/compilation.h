@@ -24,8 +24,9 @@ struct compilation {
     struct strategy strategy;
     struct leeway leeway;
     struct module module;
-    struct plan *plan;           /* NULL until lowering */
-    const struct intent *intent; /* what each load must see, for the plan checker */
+    const struct graph *simplified; /* the step once simplified, unless it must `keep_in_loops` */
+    struct plan *plan;              /* NULL until lowering */
+    const struct intent *intent;    /* what each load must see, for the plan checker */
 };
 
 #endif

@@ -31,11 +31,19 @@ static void renumber(struct compilation *compilation) {
     compilation->module.step = graph_renumber(compilation->arena, compilation->module.step);
 }
 
+static void simplify_or_recall(struct compilation *compilation) {
+    if (compilation->simplified && !compilation->strategy.keep_in_loops)
+        compilation->module.step = compilation->simplified;
+    else
+        simplify(compilation);
+}
+
 static void tile(struct compilation *compilation) {
     (compilation->settings.target.device == DEVICE_CUDA ? tile_cuda : tile_cpu)(compilation);
 }
 
-/* STAGE_PREPARE is for an optimisation that must come before what is expanded. */
+/* Expanding is all that the interpreter needs. Preparing is optimisation that must come before it.
+ * The rest runs again for each strategy that is tried. */
 enum stage { STAGE_PREPARE = 1, STAGE_EXPAND = 2, STAGE_OPTIMISE = 4 };
 
 static const struct pass {
@@ -49,7 +57,7 @@ static const struct pass {
     {"differentiate", differentiate, STAGE_EXPAND},
     {"watch-finite", watch_finite, STAGE_EXPAND},
     {"batch", batch, STAGE_EXPAND},
-    {"simplify", simplify, STAGE_OPTIMISE},
+    {"simplify", simplify_or_recall, STAGE_OPTIMISE},
     {"chunk", chunk, STAGE_OPTIMISE},
     {"tidy", tidy, STAGE_OPTIMISE},
     {"normalise", normalise, STAGE_OPTIMISE},
@@ -111,9 +119,19 @@ static bool optimise(struct compilation *compilation, const char *last) {
     return run_stage(compilation, STAGE_OPTIMISE, find_pass(compilation->arena, last));
 }
 
+/* Most strategies simplify alike, so the ones that are tried share the work. */
+static bool simplify_ahead(struct compilation *compilation) {
+    if (compilation->strategy.keep_in_loops) return true;
+    struct compilation ahead = *compilation;
+    simplify(&ahead);
+    compilation->simplified = ahead.module.step;
+    return !arena_failed(compilation->arena);
+}
+
 bool run_passes(struct compilation *compilation, const char *last) {
     int end = find_pass(compilation->arena, last);
-    return end >= 0 && run_stage(compilation, STAGE_PREPARE | STAGE_EXPAND, end) &&
-           (passes[end].stage != STAGE_OPTIMISE || choose_strategy(compilation, optimise)) &&
+    if (end < 0 || !run_stage(compilation, STAGE_PREPARE | STAGE_EXPAND, end)) return false;
+    if (passes[end].stage != STAGE_OPTIMISE) return true;
+    return simplify_ahead(compilation) && choose_strategy(compilation, optimise) &&
            optimise(compilation, last);
 }
