@@ -55,6 +55,8 @@ static void fuse_block(struct fusion *fusion, step_list *steps) {
     if (!survey_block(fusion)) return;
     inline_kernels(fusion, INLINE_VIEWS);
     if (!survey_block(fusion)) return;
+    forward_pieces(fusion);
+    if (!survey_block(fusion)) return;
     for (int i = 0; i < steps->count; i++) {
         struct kernel *kernel = steps->items[i]->kernel;
         if (kernel && is_product(kernel)) kernel->form = FORM_PRODUCT;

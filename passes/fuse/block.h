@@ -55,6 +55,9 @@ struct access access_through(const struct kernel *writer, const struct access *a
 enum inlining { INLINE_VIEWS, INLINE_ARITHMETIC };
 void inline_kernels(struct fusion *fusion, enum inlining inlining);
 
+/* Where a buffer is built in pieces only to be copied, writes the pieces to where the copy goes. */
+void forward_pieces(struct fusion *fusion);
+
 /* Merges kernels that run over the same points, where no other step must come between them. */
 void group_kernels(struct fusion *fusion);
 

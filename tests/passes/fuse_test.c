@@ -32,6 +32,10 @@ static const struct {
      "input x: f32[9,16]; e = exp(x); output y = add(slice(e, [:, 0:8]), slice(e, [:, 8:16]))"},
     {2, 1152,
      "input x: f32[9,16]; e = exp(x); output y = sum(concat(e, mul(e, x), axis=1), axes=[1])"},
+    {2, 0,
+     "input a: f32[9,16]; input b: f32[16,8]; p = contract(a[i,k] * b[k,j] -> [i,j])\n"
+     "output y = concat(transpose(concat(p, exp(p), axis=0), order=[1,0]), "
+     "transpose(b, order=[1,0]), axis=1)"},
     /* what a later kernel can work out from its own operands is not kept for it */
     {3, 8192,
      "input x: f32[32,64]; state w: f32[32,64]; state v: f32[32,64]; input m: f32[64,64]\n"
