@@ -5,10 +5,14 @@ import json
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
+from binding import Program, median_seconds
 from cases import FULL, write_case
 from launch import run
+from safetensors.numpy import load_file
 
 GROWS = ("tasks", "batch", "points", "columns")  # the first that a workload has is made tenfold
 COUNTS = ("layers", "inner", "ways", "heads", "classes")  # these stay as they are
@@ -32,30 +36,36 @@ def planned_flops(build: Path, program: Path) -> float:
     return sum(step.get("flops", 0) * step["runs"] for step in plan["steps"])
 
 
-def step_ms(build: Path, case: Path, *options: object) -> float:
-    report = run([str(build / "bench/runner")], case, *options)
+def enter(workload: str, sizes: dict[str, int], build: Path, folder: Path) -> tuple[Program, float]:
+    """The runner traces the step, and this process compiles it. Also gives its arithmetic."""
+    case, text = folder / "case.safetensors", folder / "step.taut"
+    write_case(case, workload, sizes, "float32", seed=0)
+    report = run([str(build / "bench/runner")], case, "--steps", 0, "--save-ir", text)
     if "error" in report:
         raise SystemExit(report["error"])
-    return report["step_ms"]
+    program = Program(build / "libtaut.so", text.read_text())
+    program.load_case(load_file(case))
+    program.step()
+    return program, planned_flops(build, text)
 
 
 def race_sizes(workload: str, build: Path, folder: Path, rounds: int) -> None:
-    """The sizes take turns, and each keeps its fastest round."""
-    entrants = {}
-    for number, (name, sizes) in enumerate(variants(FULL[workload]).items()):
-        case, program = folder / f"{number}.safetensors", folder / "step.taut"
-        write_case(case, workload, sizes, "float32", seed=0)
-        steps = round(400 / step_ms(build, case, "--steps", 2, "--save-ir", program))
-        entrants[name] = case, max(steps, 3), planned_flops(build, program)
-    times = [
-        {name: step_ms(build, case, "--steps", n) for name, (case, n, _) in entrants.items()}
-        for _ in range(rounds)
-    ]
-    best = {name: min(each[name] for each in times) for name in entrants}
-    rates = {name: entrants[name][2] / best[name] / 1e6 for name in entrants}
-    for name, rate in rates.items():
-        cost = rates["standard"] / rate
-        print(f"{workload:17} {name:14} {best[name]:10.3f} {rate:8.0f} {cost:9.2f}", flush=True)
+    """The sizes take short turns in one process, as a shared machine's speed changes by the minute.
+    Each is compared with the standard size in the same round, and the median round counts."""
+    programs, flops = {}, {}
+    with ExitStack() as stack:
+        for name, sizes in variants(FULL[workload]).items():
+            programs[name], flops[name] = enter(workload, sizes, build, folder)
+            stack.enter_context(programs[name])
+        times = [
+            {name: median_seconds(each.step, 0.1, 0.002, 1) for name, each in programs.items()}
+            for _ in range(rounds)
+        ]
+    for name in programs:
+        seconds = median(each[name] for each in times)
+        slower = median(each[name] / each["standard"] for each in times)
+        cost, rate = slower * flops["standard"] / flops[name], flops[name] / seconds / 1e9
+        print(f"{workload:17} {name:14} {1e3 * seconds:10.3f} {rate:8.0f} {cost:9.2f}", flush=True)
 
 
 def compile_seconds(build: Path, folder: Path, length: int) -> float:
@@ -72,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=[*FULL, "chain"])
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
     print(f"{'':32} {'step ms':>10} {'GFLOP/s':>8} {'time/FLOP':>9}")

@@ -1,15 +1,14 @@
 """Times single products and convolutions in Taut and PyTorch, in f32, on the same memory."""
 
 import argparse
-import ctypes
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from binding import Program, median_seconds
 
 
 @dataclass
@@ -119,64 +118,24 @@ SHAPES = [
 ]
 
 
-class Taut:
-    """Just enough of the C API to run one program."""
-
-    def __init__(self, library: Path) -> None:
-        self.library = ctypes.CDLL(str(library))
-
-    def call(self, name: str, *arguments: Any, returns: Any = ctypes.c_void_p) -> Any:
-        function = getattr(self.library, "taut_" + name)
-        function.restype = returns
-        result = function(*arguments)
-        return ctypes.c_void_p(result) if returns is ctypes.c_void_p else result
-
-    def runner(self, shape: Shape, tensors: dict[str, Any]) -> Callable[[], Any]:
-        text = (
-            f"taut 1\ninput a: f32{list(shape.left)}\ninput b: f32{list(shape.right)}\n"
-            f"output y = {shape.contraction}\nend taut\n"
-        ).encode()
-        graph = self.call("graph_parse", text, ctypes.c_size_t(len(text)))
-        options = self.call("options_new")
-        self.call("options_set_int", options, b"threads", ctypes.c_int64(torch.get_num_threads()))
-        program = self.call("compile", graph, options)
-        if not program:
-            raise SystemExit(self.call("graph_error", graph, returns=ctypes.c_char_p).decode())
-        store = self.call("store_new", ctypes.byref(program), 1, ctypes.c_uint64(0))
-        executor = self.call("executor_new", store)
-        for name, tensor in tensors.items():
-            memory = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
-            bind = "bind_output" if name == "y" else "bind_input"
-            self.call(bind, executor, program, name.encode(), *memory)
-        run = self.library.taut_run
-        if run(executor, program):
-            error = self.call("executor_error", executor, returns=ctypes.c_char_p)
-            raise SystemExit(error.decode())
-        return lambda: run(executor, program)
-
-
-def seconds(step: Callable[[], Any], duration: float) -> float:
-    """The median time of a call, after a pause in which the other side's threads fall asleep."""
-    time.sleep(0.3)
-    times: list[float] = []
-    while sum(times) < duration or len(times) < 3:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def race(taut: Taut, shape: Shape, rounds: int, duration: float) -> tuple[float, float]:
+def race(library: Path, shape: Shape, rounds: int, duration: float) -> tuple[float, float]:
     a, b = torch.randn(shape.left), torch.randn(shape.right)
     wanted = shape.peer(a, b)
     y = torch.empty(wanted.shape)
-    ours = taut.runner(shape, {"a": a, "b": b, "y": y})
-    if not (y - wanted).norm() <= 1e-4 * wanted.norm():
-        raise SystemExit(f"{shape.name}: the results differ")
-    times = [
-        (seconds(ours, duration), seconds(lambda: shape.peer(a, b), duration))
-        for _ in range(rounds)
-    ]
+    text = (
+        f"taut 1\ninput a: f32{list(shape.left)}\ninput b: f32{list(shape.right)}\n"
+        f"output y = {shape.contraction}\nend taut\n"
+    )
+    with Program(library, text, torch.get_num_threads()) as ours:
+        for role, name, tensor in (("input", "a", a), ("input", "b", b), ("output", "y", y)):
+            ours.bind(role, name, tensor.data_ptr(), tensor.nbytes)
+        ours.step()
+        if not (y - wanted).norm() <= 1e-4 * wanted.norm():
+            raise SystemExit(f"{shape.name}: the results differ")
+        times = [
+            [median_seconds(step, duration, 0.3) for step in (ours.step, lambda: shape.peer(a, b))]
+            for _ in range(rounds)
+        ]
     return min(t[0] for t in times), min(t[1] for t in times)
 
 
@@ -188,12 +147,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.2, help="for each side in each round")
     args = parser.parse_args()
 
-    taut, ratios = Taut(args.library.resolve()), []
+    ratios = []
     print(f"{'GFLOP/s':54} {'Taut':>7} {'PyTorch':>7} {'ratio':>6}")
     for shape in SHAPES:
         if args.filters and not any(word in shape.name for word in args.filters):
             continue
-        ours, theirs = race(taut, shape, args.rounds, args.seconds)
+        ours, theirs = race(args.library, shape, args.rounds, args.seconds)
         ratios.append(theirs / ours)
         rates = (f"{shape.flops / each / 1e9:7.0f}" for each in (ours, theirs))
         print(f"{shape.name:54}", *rates, f"{ratios[-1]:6.2f}", flush=True)
