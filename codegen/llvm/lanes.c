@@ -2,6 +2,7 @@
 
 /* Up to this stride, whole vectors and a shuffle beat one access for each lane. */
 enum { SHUFFLED_STRIDE = 4 };
+enum { AVX512_BYTES = 64 };
 
 struct lanes lanes_for(int active) {
     int count = 1;
@@ -93,6 +94,23 @@ LLVMValueRef load_lanes(const struct emitter *emitter, enum dtype dtype, LLVMVal
     return LLVMBuildICmp(emitter->builder, LLVMIntNE, value, LLVMConstNull(LLVMTypeOf(value)), "");
 }
 
+/* Only AVX-512 has a masked store that is fast everywhere, so the others store a part of a vector
+ * in pieces that are powers of two. */
+static void store_in_pieces(const struct emitter *emitter, enum dtype dtype, LLVMValueRef address,
+                            struct lanes lanes, LLVMValueRef value) {
+    for (int first = 0, count = lanes.count; count; count /= 2) {
+        if (!(lanes.active & count)) continue;
+        int from[MOST_LANES];
+        for (int i = 0; i < count; i++) from[i] = first + i;
+        LLVMValueRef piece =
+            count == lanes.count ? value : shuffle_lanes(emitter, value, NULL, from, count);
+        LLVMValueRef place =
+            element_address(emitter, dtype, address, index_constant(emitter, first));
+        LLVMSetAlignment(LLVMBuildStore(emitter->builder, piece, place), dtype_size(dtype));
+        first += count;
+    }
+}
+
 void store_lanes(const struct emitter *emitter, enum dtype dtype, LLVMValueRef address,
                  int64_t stride, struct lanes lanes, LLVMValueRef value) {
     bool shuffled = is_shuffled(address, stride, lanes);
@@ -101,8 +119,9 @@ void store_lanes(const struct emitter *emitter, enum dtype dtype, LLVMValueRef a
     if (dtype == DTYPE_BOOL)
         value =
             LLVMBuildZExt(emitter->builder, value, memory_type(emitter, dtype, lanes.count), "");
-    if (lanes.count == 1 || (shuffled && span == 1 && lanes.active == lanes.count)) {
-        LLVMSetAlignment(LLVMBuildStore(emitter->builder, value, address), dtype_size(dtype));
+    bool wants_mask = lanes.active < lanes.count && emitter->target->vector_bytes == AVX512_BYTES;
+    if (lanes.count == 1 || (shuffled && span == 1 && !wants_mask)) {
+        store_in_pieces(emitter, dtype, address, lanes, value);
         return;
     }
     if (span > 1) {

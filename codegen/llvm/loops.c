@@ -10,7 +10,8 @@
 struct nest {
     enum part parts;
     int parallel_rank;
-    struct range shared; /* the range of `share_dim` */
+    struct range ranges[MAX_DIMS]; /* of this share, and of the block being run */
+    const struct nest *around;     /* the nest that this is a block of, or NULL */
     LLVMValueRef split;
     struct reduction *reductions; /* by instruction */
 };
@@ -78,10 +79,7 @@ static void run_tail(const struct point *point) {
 
 static void walk_next_dim(const struct point *point, struct nest *nest, point_visitor *visit) {
     int dim = axis_count(point->known);
-    bool shared = dim == point->kernel->cpu->share_dim;
-    walk_dim(point, dim,
-             shared ? nest->shared : whole_range(point->emitter, point->kernel->extents[dim]),
-             visit, nest);
+    walk_dim(point, dim, nest->ranges[dim], visit, nest);
 }
 
 static void visit_reduced(const struct point *point, void *nest) {
@@ -134,6 +132,53 @@ static struct partial load_partial(const struct point *point, const struct nest 
     return (struct partial){convert(point, fields[0], dtypes[0], reduction->dtype), fields[1]};
 }
 
+/* Moves this point's running results to scratch, or back from it. */
+static void exchange_running(const struct point *point, const struct nest *nest, bool leaving) {
+    const struct emitter *emitter = point->emitter;
+    const struct loop_blocking *blocks = &point->kernel->cpu->blocks;
+    LLVMValueRef within[2];
+    for (int i = 0, dim = nest->parallel_rank - 2; i < 2; i++, dim++)
+        within[i] = index_step(emitter, point->index[dim], nest->ranges[dim].first, -1);
+    LLVMValueRef place = index_step(emitter, within[1], within[0], blocks->columns);
+    LLVMValueRef start = index_step(emitter, index_constant(emitter, blocks->start), point->share,
+                                    blocks->share_bytes);
+    for (int i = 0; i < point->kernel->body.count; i++) {
+        if (point->kernel->body.items[i].code != CODE_REDUCE) continue;
+        const struct reduction *reduction = &nest->reductions[i];
+        LLVMValueRef array = element_address(emitter, DTYPE_U8, point->scratch, start);
+        LLVMValueRef address = element_address(emitter, reduction->dtype, array, place);
+        struct lanes lanes = lanes_for(reduction->lanes);
+        if (leaving)
+            store_lanes(emitter, reduction->dtype, address, 1, lanes,
+                        read_reduction(emitter, reduction).value);
+        else
+            write_reduction(
+                emitter, reduction,
+                (struct partial){load_lanes(emitter, reduction->dtype, address, 1, lanes), NULL});
+        start = index_plus(emitter, start, blocks->rows * blocks->columns * PARTIAL_BYTES);
+    }
+}
+
+/* Opens a branch that is taken if this block of depth is, or is not, at that end of the whole. */
+static LLVMBasicBlockRef begin_if_at_edge(const struct point *point, const struct nest *nest,
+                                          bool last, LLVMIntPredicate is) {
+    struct range block = nest->ranges[nest->parallel_rank],
+                 whole = nest->around->ranges[nest->parallel_rank];
+    return begin_if(point->emitter,
+                    LLVMBuildICmp(point->emitter->builder, is, last ? block.end : block.first,
+                                  last ? whole.end : whole.first, ""));
+}
+
+/* Goes through one block of depth, and leaves open a branch that only the last block takes. */
+static LLVMBasicBlockRef reduce_block(const struct point *point, struct nest *nest) {
+    LLVMBasicBlockRef after = begin_if_at_edge(point, nest, false, LLVMIntNE);
+    exchange_running(point, nest, false);
+    end_if(point->emitter, after);
+    visit_reduced(point, nest);
+    exchange_running(point, nest, true);
+    return begin_if_at_edge(point, nest, true, LLVMIntEQ);
+}
+
 static void reduce_at(const struct point *point, struct nest *nest) {
     const struct kernel *kernel = point->kernel;
     const struct cpu_tiling *tiling = kernel->cpu;
@@ -142,7 +187,8 @@ static void reduce_at(const struct point *point, struct nest *nest) {
     if (folds)
         lanes = lanes_for((int)MIN(tiling->lanes, kernel->extents[tiling->vector_dim])).count;
     begin_reductions(point, nest, lanes, false);
-    visit_reduced(point, nest);
+    LLVMBasicBlockRef after = nest->around ? reduce_block(point, nest) : NULL;
+    if (!nest->around) visit_reduced(point, nest);
     for (int i = 0; i < kernel->body.count; i++) {
         if (kernel->body.items[i].code != CODE_REDUCE) continue;
         struct partial result =
@@ -150,6 +196,7 @@ static void reduce_at(const struct point *point, struct nest *nest) {
         (tiling->splits > 1 ? store_partial : set_result)(point, nest, i, result);
     }
     if (tiling->splits == 1) run_tail(point);
+    if (after) end_if(point->emitter, after);
 }
 
 static void combine_at(const struct point *point, struct nest *nest) {
@@ -169,11 +216,35 @@ static void combine_at(const struct point *point, struct nest *nest) {
     run_tail(point);
 }
 
+static void visit_parallel(const struct point *point, void *context);
+
+static void walk_blocks(const struct point *point, const struct nest *nest) {
+    const struct emitter *emitter = point->emitter;
+    const struct loop_blocking *blocks = &point->kernel->cpu->blocks;
+    const int64_t lengths[] = {blocks->rows, blocks->columns, blocks->depth};
+    struct loop loops[COUNT_OF(lengths)];
+    struct nest block = *nest;
+    block.around = nest;
+    for (int i = 0; i < COUNT_OF(lengths); i++) {
+        struct range *range = &block.ranges[nest->parallel_rank - 2 + i];
+        loops[i] = begin_loop(emitter, *range, lengths[i]);
+        LLVMValueRef left = index_step(emitter, range->end, loops[i].index, -1);
+        range->first = loops[i].index;
+        range->end = index_step(emitter, range->first, index_at_most(emitter, left, lengths[i]), 1);
+    }
+    walk_next_dim(point, &block, visit_parallel);
+    for (int i = COUNT_OF(lengths) - 1; i >= 0; i--) end_loop(emitter, &loops[i]);
+}
+
 static void visit_parallel(const struct point *point, void *context) {
     struct nest *nest = context;
-    if (axis_count(point->known) < nest->parallel_rank) {
+    int dims_left = nest->parallel_rank - axis_count(point->known);
+    if (dims_left) {
         compute_ready(point, nest->parts);
-        walk_next_dim(point, nest, visit_parallel);
+        if (dims_left == 2 && point->kernel->cpu->blocks.rows && nest->parts != PART_TAIL)
+            walk_blocks(point, nest);
+        else
+            walk_next_dim(point, nest, visit_parallel);
     } else if (nest->parts == PART_TAIL) {
         combine_at(point, nest);
     } else {
@@ -185,6 +256,8 @@ static bool begin_nest(struct point *point, struct nest *nest, const struct emit
                        const struct kernel *kernel, enum part parts) {
     *nest =
         (struct nest){.parts = parts, .parallel_rank = axis_count(kernel_parallel_dims(kernel))};
+    for (int dim = 0; dim < kernel->rank; dim++)
+        nest->ranges[dim] = whole_range(emitter, kernel->extents[dim]);
     nest->reductions = ARENA_ARRAY(emitter->arena, struct reduction, kernel->body.count);
     return nest->reductions &&
            begin_kernel(point, emitter, kernel, parts == PART_TAIL ? "combine" : "loops");
@@ -202,10 +275,11 @@ LLVMValueRef emit_loops(const struct emitter *emitter, const struct kernel *kern
         splits = begin_loop(
             emitter, share_range(emitter, point.share, tiling->shares, tiling->splits, 1), 1);
         nest.split = splits.index;
-        nest.shared = piece_range(emitter, nest.split, tiling->split_length, kernel->extents[dim]);
+        nest.ranges[dim] =
+            piece_range(emitter, nest.split, tiling->split_length, kernel->extents[dim]);
     } else if (dim != NO_DIM) {
-        nest.shared = share_range(emitter, point.share, tiling->shares, kernel->extents[dim],
-                                  dim == tiling->vector_dim ? tiling->lanes : 1);
+        nest.ranges[dim] = share_range(emitter, point.share, tiling->shares, kernel->extents[dim],
+                                       dim == tiling->vector_dim ? tiling->lanes : 1);
     }
     visit_parallel(&point, &nest);
     end_loop(emitter, &splits);

@@ -15,7 +15,7 @@ struct task {
     enum dtype dtype;
     int vector_dim, width;
     int64_t panel; /* columns in a register tile */
-    LLVMValueRef packed, sums;
+    LLVMValueRef packed, gathered, sums;
     struct range columns, tiles, depth;
     LLVMValueRef depth_block;
     LLVMValueRef tile_sums, tile_start; /* of the tile whose tail is being written */
@@ -145,39 +145,54 @@ static void fetch_tail(struct task *task, const struct point *corner) {
     end_if(emitter, after);
 }
 
-static void call_tile(struct task *task, const struct point *row, LLVMValueRef column,
-                      int columns) {
+static void call_tile(struct task *task, const struct point *row, LLVMValueRef column, int columns,
+                      enum tall_source source) {
     const struct emitter *emitter = task->emitter;
     const struct product_tiling *t = task->tiling;
     struct point corner = point_at(row, task->vector_dim, column);
     fetch_tail(task, &corner);
     LLVMValueRef within = difference(task, column, task->columns.first);
-    LLVMValueRef arguments[] = {operand_address(task, &corner, !t->wide),
+    LLVMValueRef arguments[] = {source == TALL_GATHERED ? task->gathered
+                                                        : operand_address(task, &corner, !t->wide),
                                 t->packs ? element_address(emitter, task->dtype, task->packed,
                                                            index_times(emitter, within, t->depth))
                                          : operand_address(task, &corner, t->wide),
                                 element_address(emitter, task->dtype, task->tile_sums, within),
                                 difference(task, task->depth.end, task->depth.first),
-                                index_constant(emitter, t->block_columns),
-                                task->depth_block};
-    LLVMValueRef tile = tile_function(emitter, task->kernel, columns);
+                                index_constant(emitter, t->sums_stride),
+                                task->depth_block,
+                                task->gathered};
+    LLVMValueRef tile = tile_function(emitter, task->kernel, columns, source);
     if (tile) emit_call(emitter, tile, arguments);
+}
+
+static void sweep_whole_panels(struct task *task, const struct point *row, struct range range) {
+    const struct emitter *emitter = task->emitter;
+    bool gathers = task->tiling->gathers;
+    if (gathers) {
+        LLVMBasicBlockRef after = begin_if(
+            emitter, LLVMBuildICmp(emitter->builder, LLVMIntSLT, range.first, range.end, ""));
+        call_tile(task, row, range.first, (int)task->panel, TALL_TO_GATHER);
+        end_if(emitter, after);
+        range.first = index_plus(emitter, range.first, task->panel);
+    }
+    struct loop loop = begin_loop(emitter, range, task->panel);
+    call_tile(task, row, loop.index, (int)task->panel, gathers ? TALL_GATHERED : TALL_IN_PLACE);
+    end_loop(emitter, &loop);
 }
 
 static void sweep_columns(struct task *task, const struct point *row) {
     const struct emitter *emitter = task->emitter;
-    int64_t extent = task->kernel->extents[task->vector_dim],
-            whole = extent / task->panel * task->panel;
-    if (whole) {
-        struct range range = {task->columns.first,
-                              index_at_most(emitter, task->columns.end, whole)};
-        struct loop loop = begin_loop(emitter, range, task->panel);
-        call_tile(task, row, loop.index, (int)task->panel);
-        end_loop(emitter, &loop);
-    }
+    int64_t extent = task->kernel->extents[task->vector_dim];
+    /* A stray column takes the panel before it along. */
+    int64_t whole = (task->tiling->has_stray ? extent - 2 : extent) / task->panel * task->panel;
+    if (whole)
+        sweep_whole_panels(
+            task, row,
+            (struct range){task->columns.first, index_at_most(emitter, task->columns.end, whole)});
     if (whole == extent) return;
     LLVMBasicBlockRef after = begin_if(emitter, index_equals(emitter, task->columns.end, extent));
-    call_tile(task, row, index_constant(emitter, whole), (int)(extent - whole));
+    call_tile(task, row, index_constant(emitter, whole), (int)(extent - whole), TALL_IN_PLACE);
     end_if(emitter, after);
 }
 
@@ -190,7 +205,7 @@ static void finish_vector(const struct point *point, void *context) {
         row = index_step(emitter, point->index[t->row_dim + 1], row, t->rows / t->tile_length);
     LLVMValueRef column = difference(task, point->index[task->vector_dim], task->columns.first);
     LLVMValueRef address = element_address(emitter, task->dtype, task->tile_sums,
-                                           index_step(emitter, column, row, t->block_columns));
+                                           index_step(emitter, column, row, t->sums_stride));
     point->values[THE_SUM] =
         load_lanes(emitter, task->dtype, address, 1, lanes_for(point->lanes.count));
     compute_ready(point, PART_TAIL);
@@ -213,10 +228,10 @@ static void run_tile(struct task *task, const struct point *block, LLVMValueRef 
     const struct emitter *emitter = task->emitter;
     const struct product_tiling *t = task->tiling;
     int64_t extent = task->kernel->extents[t->row_dim];
-    int64_t sums_stride = t->depth_blocks == 1 ? 0 : t->rows * t->block_columns;
+    int64_t tile_stride = t->depth_blocks == 1 ? 0 : t->rows * t->sums_stride;
     task->tile_sums = element_address(
         emitter, task->dtype, task->sums,
-        index_times(emitter, difference(task, tile, task->tiles.first), sums_stride));
+        index_times(emitter, difference(task, tile, task->tiles.first), tile_stride));
     LLVMValueRef along = t->row_dim == t->first_row_dim
                              ? tile
                              : take_digit(emitter, &tile, divide_up(extent, t->tile_length));
@@ -250,6 +265,17 @@ static void run_task(struct task *task, const struct point *batch) {
     end_loop(emitter, &depth);
 }
 
+static struct range column_block(const struct task *task, LLVMValueRef block) {
+    const struct emitter *emitter = task->emitter;
+    const struct product_tiling *t = task->tiling;
+    int64_t extent = task->kernel->extents[task->vector_dim];
+    struct range range = piece_range(emitter, block, t->block_columns, extent);
+    if (t->has_stray)
+        range.end = LLVMBuildSelect(emitter->builder, index_equals(emitter, range.end, extent - 1),
+                                    index_constant(emitter, extent), range.end, "");
+    return range;
+}
+
 LLVMValueRef emit_product(const struct emitter *emitter, const struct kernel *kernel) {
     const struct cpu_tiling *tiling = kernel->cpu;
     const struct product_tiling *t = &tiling->product;
@@ -264,8 +290,10 @@ LLVMValueRef emit_product(const struct emitter *emitter, const struct kernel *ke
                         .panel = (int64_t)t->vectors * tiling->width};
     task.packed = element_address(emitter, DTYPE_U8, point.scratch,
                                   index_times(emitter, point.share, t->share_bytes));
-    task.sums =
+    task.gathered =
         element_address(emitter, DTYPE_U8, task.packed, index_constant(emitter, t->packed_bytes));
+    task.sums = element_address(emitter, DTYPE_U8, task.gathered,
+                                index_constant(emitter, t->gathered_bytes));
     compute_ready(&point, PART_TAIL);
 
     int64_t tasks =
@@ -273,8 +301,7 @@ LLVMValueRef emit_product(const struct emitter *emitter, const struct kernel *ke
     struct loop loop =
         begin_loop(emitter, share_range(emitter, point.share, tiling->shares, tasks, 1), 1);
     LLVMValueRef rest = loop.index;
-    task.columns = piece_range(emitter, take_digit(emitter, &rest, t->column_blocks),
-                               t->block_columns, kernel->extents[task.vector_dim]);
+    task.columns = column_block(&task, take_digit(emitter, &rest, t->column_blocks));
     task.tiles =
         piece_range(emitter, take_digit(emitter, &rest, t->tile_blocks), t->block_tiles, t->tiles);
     struct point batch = decode(point, 0, t->first_row_dim, rest);

@@ -6,17 +6,33 @@
 #include <stdlib.h>
 
 enum { MOST_SUMS = 32, MOST_WIDTH = 16 };
-enum { TALL, WIDE, SUMS, LENGTH, SUMS_STRIDE, ADD };
+enum { TALL, WIDE, SUMS, LENGTH, SUMS_STRIDE, ADD, GATHERED };
+
+/* A step of few multiply-adds leaves no time for the loop's own instructions. */
+enum { SHORT_STEP = 16, UNROLLED_STEPS = 4 };
 
 /* Everything that a tile's code depends on. */
 struct tile {
     enum dtype dtype;
     int width, rows, columns;
+    int64_t stray; /* where the stray column is in the wide operand, or 0; it is not in `columns` */
     int64_t row_offsets[MOST_SUMS];
+    bool fetches, gathers;
+    int unrolled; /* steps of depth in each trip of the innermost loop */
     int loop_count;
     struct depth_loop {
         int64_t extent, tall_stride, wide_stride; /* the first loop's extent is an argument */
     } loops[MAX_DIMS];
+};
+
+/* Where a step of depth reads and writes. */
+struct cursor {
+    LLVMValueRef tall, wide, gathered;
+};
+
+/* The variables that hold the sums. */
+struct sums {
+    LLVMValueRef whole[MOST_SUMS], stray;
 };
 
 struct access packed_access(const struct kernel *kernel) {
@@ -30,25 +46,55 @@ struct access packed_access(const struct kernel *kernel) {
     return access;
 }
 
-static struct tile describe_tile(const struct kernel *kernel, int columns) {
+static int vectors_in(const struct tile *tile) {
+    return (int)divide_up(tile->columns, tile->width);
+}
+
+/* Packing can put two loops end to end that were apart in the operand. They then become one. */
+static void add_loop(struct tile *tile, struct depth_loop loop) {
+    struct depth_loop *outer = &tile->loops[MAX(tile->loop_count - 1, 0)];
+    if (outer->extent && outer->tall_stride == loop.extent * loop.tall_stride &&
+        outer->wide_stride == loop.extent * loop.wide_stride)
+        *outer =
+            (struct depth_loop){outer->extent * loop.extent, loop.tall_stride, loop.wide_stride};
+    else
+        tile->loops[tile->loop_count++] = loop;
+}
+
+static struct tile describe_tile(const struct kernel *kernel, int columns,
+                                 enum tall_source source) {
     const struct product_tiling *t = &kernel->cpu->product;
     const struct instruction *body = kernel->body.items;
     const int64_t *tall = body[!t->wide].access.strides;
     struct access wide = t->packs ? packed_access(kernel) : body[t->wide].access;
     struct tile tile = {.dtype = body[0].dtype, .width = kernel->cpu->width, .rows = t->rows};
+    if (t->has_stray && columns % tile.width) {
+        tile.stray = --columns;
+        if (t->packs && columns == t->vectors * tile.width) tile.stray *= t->depth;
+    }
     tile.columns = t->packs ? (int)round_up(columns, tile.width) : columns;
     int group = t->rows / t->tile_length;
     for (int row = 0; row < t->rows; row++)
         tile.row_offsets[row] = row / group * tall[t->row_dim] + row % group * tall[t->row_dim + 1];
     for (int dim = t->depth_dim; dim < kernel->rank; dim++)
-        tile.loops[tile.loop_count++] = (struct depth_loop){
-            dim == t->depth_dim ? 0 : kernel->extents[dim], tall[dim], wide.strides[dim]};
+        add_loop(&tile, (struct depth_loop){dim == t->depth_dim ? 0 : kernel->extents[dim],
+                                            source == TALL_GATHERED ? t->rows : tall[dim],
+                                            wide.strides[dim]});
+
+    int64_t innermost =
+        tile.loop_count > 1 ? tile.loops[tile.loop_count - 1].extent : t->depth_length;
+    bool unrolls = t->rows * vectors_in(&tile) <= SHORT_STEP && innermost / UNROLLED_STEPS >= 4;
+    tile.unrolled = unrolls ? UNROLLED_STEPS : 1;
+    tile.fetches = t->fetches && unrolls;
+    tile.gathers = source == TALL_TO_GATHER;
     return tile;
 }
 
 static const char *tile_name(struct arena *arena, const struct tile *tile) {
     struct text name = {.arena = arena};
-    text_format(&name, "tile.%s.%dx%d", dtype_name(tile->dtype), tile->rows, tile->columns);
+    text_format(&name, "tile.%s.%dx%d.u%d%s%s", dtype_name(tile->dtype), tile->rows, tile->columns,
+                tile->unrolled, tile->fetches ? ".fetch" : "", tile->gathers ? ".gather" : "");
+    if (tile->stray) text_format(&name, ".s%" PRId64, tile->stray);
     for (int row = 1; row < tile->rows; row++)
         if (row == 1 || tile->row_offsets[row] != row * tile->row_offsets[1])
             text_format(&name, ".r%d_%" PRId64, row, tile->row_offsets[row]);
@@ -58,102 +104,170 @@ static const char *tile_name(struct arena *arena, const struct tile *tile) {
     return text_string(&name);
 }
 
-static int vectors_in(const struct tile *tile) {
-    return (int)divide_up(tile->columns, tile->width);
-}
-
 static LLVMValueRef moved(const struct emitter *emitter, const struct tile *tile,
                           LLVMValueRef address, int64_t elements) {
     return element_address(emitter, tile->dtype, address, index_constant(emitter, elements));
 }
 
-static void multiply_step(const struct emitter *emitter, const struct tile *tile, LLVMValueRef tall,
-                          LLVMValueRef wide, const LLVMValueRef *sums) {
-    LLVMValueRef columns[MOST_SUMS];
+static struct cursor advanced(const struct emitter *emitter, const struct tile *tile,
+                              struct cursor at, int loop, LLVMValueRef steps) {
+    const int64_t strides[] = {tile->loops[loop].tall_stride, tile->loops[loop].wide_stride,
+                               tile->rows};
+    LLVMValueRef *addresses[] = {&at.tall, &at.wide, &at.gathered};
+    for (int i = 0; i < COUNT_OF(strides); i++)
+        *addresses[i] = element_address(emitter, tile->dtype, *addresses[i],
+                                        index_times(emitter, steps, strides[i]));
+    return at;
+}
+
+static LLVMValueRef load_variable(const struct emitter *emitter, LLVMValueRef variable) {
+    return LLVMBuildLoad2(emitter->builder, LLVMGetAllocatedType(variable), variable, "");
+}
+
+static void add_product(const struct emitter *emitter, LLVMValueRef variable, LLVMValueRef a,
+                        LLVMValueRef b) {
+    LLVMBuildStore(emitter->builder,
+                   emit_multiply_add(emitter, a, b, load_variable(emitter, variable)), variable);
+}
+
+static LLVMValueRef load_splat(const struct emitter *emitter, const struct tile *tile,
+                               LLVMValueRef address, int64_t offset) {
+    address = moved(emitter, tile, address, offset);
+    return emit_splat(emitter, load_lanes(emitter, tile->dtype, address, 0, lanes_for(1)),
+                      tile->width);
+}
+
+/* `vector`, with one lane from `other`. */
+static LLVMValueRef with_lane(const struct emitter *emitter, LLVMValueRef vector, int lane,
+                              LLVMValueRef other) {
+    int from[MOST_WIDTH], width = value_lanes(vector);
+    for (int i = 0; i < width; i++) from[i] = i == lane ? width + i : i;
+    return shuffle_lanes(emitter, vector, other, from, width);
+}
+
+static void multiply_step(const struct emitter *emitter, const struct tile *tile, struct cursor at,
+                          const struct sums *sums) {
+    LLVMValueRef columns[MOST_SUMS], by_lane = NULL;
     int vectors = vectors_in(tile), width = tile->width, size = dtype_size(tile->dtype);
+    if (tile->gathers)
+        store_lanes(emitter, tile->dtype, at.gathered, 1, lanes_for(tile->rows),
+                    load_lanes(emitter, tile->dtype, at.tall, 1, lanes_for(tile->rows)));
     for (int v = 0; v < vectors; v++)
         columns[v] =
-            load_lanes(emitter, tile->dtype, moved(emitter, tile, wide, (int64_t)v * width), 1,
+            load_lanes(emitter, tile->dtype, moved(emitter, tile, at.wide, (int64_t)v * width), 1,
                        (struct lanes){width, MIN(width, tile->columns - v * width)});
     /* Each step is on another line, too far for the hardware to follow: fetch the next tiles'. */
     if (llabs(tile->loops[tile->loop_count - 1].tall_stride) * size > 4 * (int64_t)CACHE_LINE)
-        emit_prefetch(emitter, tall, (int64_t)2 * CACHE_LINE);
+        emit_prefetch(emitter, at.tall, (int64_t)2 * CACHE_LINE);
     for (int row = 0; row < tile->rows; row++) {
-        LLVMValueRef element =
-            load_lanes(emitter, tile->dtype, moved(emitter, tile, tall, tile->row_offsets[row]), 0,
-                       lanes_for(1));
-        LLVMValueRef factor = emit_splat(emitter, element, width);
-        for (int v = 0; v < vectors; v++) {
-            LLVMValueRef variable = sums[row * vectors + v];
-            LLVMValueRef sum = LLVMBuildLoad2(emitter->builder, LLVMTypeOf(factor), variable, "");
-            LLVMBuildStore(emitter->builder, emit_multiply_add(emitter, factor, columns[v], sum),
-                           variable);
-        }
+        LLVMValueRef factor = load_splat(emitter, tile, at.tall, tile->row_offsets[row]);
+        for (int v = 0; v < vectors; v++)
+            add_product(emitter, sums->whole[row * vectors + v], factor, columns[v]);
+        if (tile->stray) by_lane = row ? with_lane(emitter, by_lane, row, factor) : factor;
     }
+    if (tile->stray)
+        add_product(emitter, sums->stray, by_lane, load_splat(emitter, tile, at.wide, tile->stray));
 }
 
-/* Loads the sums that are in memory into the variables (`add`), or stores the variables there. */
-static void exchange_sums(const struct emitter *emitter, const struct tile *tile,
-                          const LLVMValueRef *sums, bool add) {
-    LLVMBuilderRef builder = emitter->builder;
+/* Asks for a line of the next tile, from each of its rows in turn. */
+static void fetch_next_tile(const struct emitter *emitter, const struct tile *tile,
+                            LLVMValueRef tall, LLVMValueRef step) {
+    take_digit(emitter, &step, tile->unrolled);
+    LLVMValueRef row = LLVMBuildAnd(emitter->builder, step,
+                                    index_constant(emitter, lanes_for(tile->rows).count - 1), "");
+    tall = element_address(emitter, tile->dtype, tall,
+                           index_times(emitter, row, tile->row_offsets[1]));
+    emit_prefetch(emitter, tall, tile->rows * tile->row_offsets[1] * dtype_size(tile->dtype));
+}
+
+/* Runs this range of the innermost loop, so many steps at a time. */
+static void multiply_range(const struct emitter *emitter, const struct tile *tile,
+                           struct range range, int steps, struct cursor at,
+                           const struct sums *sums) {
+    int last = tile->loop_count - 1;
+    struct loop loop = begin_loop(emitter, range, steps);
+    at = advanced(emitter, tile, at, last, loop.index);
+    if (tile->fetches && steps > 1) fetch_next_tile(emitter, tile, at.tall, loop.index);
+    for (int step = 0; step < steps; step++)
+        multiply_step(emitter, tile,
+                      advanced(emitter, tile, at, last, index_constant(emitter, step)), sums);
+    end_loop(emitter, &loop);
+}
+
+static void multiply(const struct emitter *emitter, const struct tile *tile, int depth,
+                     struct cursor at, const struct sums *sums) {
+    struct range range = whole_range(emitter, tile->loops[depth].extent);
+    if (depth == 0) range.end = LLVMGetParam(current_function(emitter), LENGTH);
+    if (depth < tile->loop_count - 1) {
+        struct loop loop = begin_loop(emitter, range, 1);
+        multiply(emitter, tile, depth + 1, advanced(emitter, tile, at, depth, loop.index), sums);
+        end_loop(emitter, &loop);
+        return;
+    }
+    LLVMValueRef whole =
+        LLVMBuildAnd(emitter->builder, range.end, index_constant(emitter, -tile->unrolled), "");
+    multiply_range(emitter, tile, (struct range){range.first, whole}, tile->unrolled, at, sums);
+    if (tile->unrolled > 1)
+        multiply_range(emitter, tile, (struct range){whole, range.end}, 1, at, sums);
+}
+
+/* Stores a sum, or first adds what is in memory to it. */
+static void put_sum(const struct emitter *emitter, const struct tile *tile, LLVMValueRef address,
+                    LLVMValueRef sum, bool add) {
+    struct lanes lanes = lanes_for(value_lanes(sum));
+    if (add)
+        sum = LLVMBuildFAdd(emitter->builder, sum,
+                            load_lanes(emitter, tile->dtype, address, 1, lanes), "");
+    store_lanes(emitter, tile->dtype, address, 1, lanes, sum);
+}
+
+static void put_sums(const struct emitter *emitter, const struct tile *tile,
+                     const struct sums *sums, bool add) {
     LLVMValueRef function = current_function(emitter), line = LLVMGetParam(function, SUMS);
-    struct lanes lanes = lanes_for(tile->width);
     for (int row = 0, vectors = vectors_in(tile); row < tile->rows; row++) {
-        for (int v = 0; v < vectors; v++) {
-            LLVMValueRef variable = sums[row * vectors + v];
-            LLVMValueRef address = moved(emitter, tile, line, (int64_t)v * tile->width);
-            LLVMValueRef sum =
-                LLVMBuildLoad2(builder, LLVMGetAllocatedType(variable), variable, "");
-            if (add)
-                LLVMBuildStore(builder,
-                               LLVMBuildFAdd(builder, sum,
-                                             load_lanes(emitter, tile->dtype, address, 1, lanes),
-                                             ""),
-                               variable);
-            else
-                store_lanes(emitter, tile->dtype, address, 1, lanes, sum);
-        }
+        for (int v = 0; v < vectors; v++)
+            put_sum(emitter, tile, moved(emitter, tile, line, (int64_t)v * tile->width),
+                    load_variable(emitter, sums->whole[row * vectors + v]), add);
+        if (tile->stray)
+            put_sum(emitter, tile, moved(emitter, tile, line, tile->columns),
+                    shuffle_lanes(emitter, load_variable(emitter, sums->stray), NULL, &row, 1),
+                    add);
         line = element_address(emitter, tile->dtype, line, LLVMGetParam(function, SUMS_STRIDE));
     }
 }
 
-static void emit_tile(const struct emitter *emitter, const struct tile *tile) {
-    LLVMValueRef function = current_function(emitter), sums[MOST_SUMS] = {0};
+static LLVMValueRef new_sum(const struct emitter *emitter, const struct tile *tile) {
     LLVMTypeRef vector = value_type(emitter, tile->dtype, tile->width);
-    for (int i = 0; i < tile->rows * vectors_in(tile); i++) {
-        sums[i] = emit_variable(emitter, vector);
-        LLVMBuildStore(emitter->builder, LLVMConstNull(vector), sums[i]);
-    }
-    LLVMValueRef tall = LLVMGetParam(function, TALL), wide = LLVMGetParam(function, WIDE);
-    struct loop loops[MAX_DIMS];
-    for (int i = 0; i < tile->loop_count; i++) {
-        struct range range = whole_range(emitter, tile->loops[i].extent);
-        if (i == 0) range.end = LLVMGetParam(function, LENGTH);
-        loops[i] = begin_loop(emitter, range, 1);
-        tall = element_address(emitter, tile->dtype, tall,
-                               index_times(emitter, loops[i].index, tile->loops[i].tall_stride));
-        wide = element_address(emitter, tile->dtype, wide,
-                               index_times(emitter, loops[i].index, tile->loops[i].wide_stride));
-    }
-    multiply_step(emitter, tile, tall, wide, sums);
-    for (int i = tile->loop_count - 1; i >= 0; i--) end_loop(emitter, &loops[i]);
+    LLVMValueRef variable = emit_variable(emitter, vector);
+    LLVMBuildStore(emitter->builder, LLVMConstNull(vector), variable);
+    return variable;
+}
+
+static void emit_tile(const struct emitter *emitter, const struct tile *tile) {
+    LLVMValueRef function = current_function(emitter);
+    struct sums sums = {.stray = new_sum(emitter, tile)};
+    for (int i = 0; i < tile->rows * vectors_in(tile); i++) sums.whole[i] = new_sum(emitter, tile);
+    struct cursor start = {LLVMGetParam(function, TALL), LLVMGetParam(function, WIDE),
+                           LLVMGetParam(function, GATHERED)};
+    multiply(emitter, tile, 0, start, &sums);
 
     LLVMBasicBlockRef after =
         begin_if(emitter, LLVMBuildIsNotNull(emitter->builder, LLVMGetParam(function, ADD), ""));
-    exchange_sums(emitter, tile, sums, true);
-    end_if(emitter, after);
-    exchange_sums(emitter, tile, sums, false);
+    put_sums(emitter, tile, &sums, true);
+    LLVMBuildRetVoid(emitter->builder);
+    LLVMPositionBuilderAtEnd(emitter->builder, after);
+    put_sums(emitter, tile, &sums, false);
 }
 
-LLVMValueRef tile_function(const struct emitter *emitter, const struct kernel *kernel,
-                           int columns) {
-    struct tile tile = describe_tile(kernel, columns);
+LLVMValueRef tile_function(const struct emitter *emitter, const struct kernel *kernel, int columns,
+                           enum tall_source source) {
+    struct tile tile = describe_tile(kernel, columns, source);
     const char *name = tile_name(emitter->arena, &tile);
     if (arena_failed(emitter->arena)) return NULL;
     LLVMValueRef function = LLVMGetNamedFunction(emitter->module, name);
     if (function) return function;
     LLVMBasicBlockRef resume = LLVMGetInsertBlock(emitter->builder);
-    function = begin_procedure(emitter, name, "pppiii");
+    function = begin_procedure(emitter, name, "pppiiip");
     emit_tile(emitter, &tile);
     end_procedure(emitter, resume);
     return function;

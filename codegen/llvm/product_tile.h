@@ -6,9 +6,14 @@
 #include "codegen/llvm/lanes.h"
 #include "ir/kernel.h"
 
-/* void (tall, wide, sums, i64 length, i64 sums' row stride, i64 add): one register tile of
- * `columns` columns over one block of depth, stored into the sums, or added if `add` is not 0. */
-LLVMValueRef tile_function(const struct emitter *emitter, const struct kernel *kernel, int columns);
+/* Where a tile reads its tall operand, and whether it leaves a copy for the tiles after it. */
+enum tall_source { TALL_IN_PLACE, TALL_TO_GATHER, TALL_GATHERED };
+
+/* void (tall, wide, sums, i64 length, i64 sums' row stride, i64 add, gathered): one register tile
+ * of `columns` columns over one block of depth, stored into the sums, or added if `add` is not 0.
+ */
+LLVMValueRef tile_function(const struct emitter *emitter, const struct kernel *kernel, int columns,
+                           enum tall_source source);
 
 /* void (from, i64 stride, i64 rows, to, i64 stride): transposes a square of `width` elements each
  * way, reading the last of `rows` again in place of any that are missing. */

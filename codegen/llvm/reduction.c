@@ -43,8 +43,8 @@ static struct partial combine(const struct emitter *emitter, const struct reduct
     return (struct partial){apply(emitter, op, reduction->dtype, a.value, b.value), NULL};
 }
 
-static void write_reduction(const struct emitter *emitter, const struct reduction *reduction,
-                            struct partial partial) {
+void write_reduction(const struct emitter *emitter, const struct reduction *reduction,
+                     struct partial partial) {
     LLVMBuildStore(emitter->builder, partial.value, reduction->variables.value);
     if (partial.position)
         LLVMBuildStore(emitter->builder, partial.position, reduction->variables.position);

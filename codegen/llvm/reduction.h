@@ -25,6 +25,8 @@ void feed_reduction(const struct emitter *emitter, const struct reduction *reduc
                     struct partial term, struct lanes lanes);
 
 struct partial read_reduction(const struct emitter *emitter, const struct reduction *reduction);
+void write_reduction(const struct emitter *emitter, const struct reduction *reduction,
+                     struct partial partial);
 /* Combines the lanes, by halves. */
 struct partial fold_reduction(const struct emitter *emitter, const struct reduction *reduction);
 

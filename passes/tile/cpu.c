@@ -12,6 +12,9 @@ enum {
     FEW_UNITS = 16,          /* with fewer parallel vectors, a long reduction is split */
     SPLIT_POINTS = 8192,
     SMALL_STRIDE = 4,
+    BLOCK_ROWS = 32,
+    BLOCK_COLUMNS = 128,
+    LEAST_BLOCK_DEPTH = 16,
 };
 
 double access_cycles(int64_t stride, int width) {
@@ -163,8 +166,43 @@ static void split_reduction(const struct kernel *kernel, struct cpu_tiling *tili
     tiling->splits = divide_up(kernel->extents[dim], tiling->split_length);
 }
 
-static int64_t tile_loops(struct arena *arena, int threads, struct kernel *kernel,
-                          struct cpu_tiling *tiling) {
+/* The bytes that every row reads alike, for one column and one index of the first reduced
+ * dimension. It is 0 if the kernel cannot be run in blocks. */
+static int64_t bytes_for_all_rows(const struct kernel *kernel, int columns) {
+    int64_t bytes = 0;
+    for (int i = 0; i < kernel->body.count; i++) {
+        const struct instruction *instruction = &kernel->body.items[i];
+        if (instruction->code == CODE_REDUCE && instruction->op == OP_ARGMAX) return 0;
+        if (instruction->code != CODE_LOAD) continue;
+        axis_set dims = access_dims(kernel, &instruction->access);
+        if (!axis_in(dims, columns - 1) && axis_in(dims, columns) && axis_in(dims, columns + 1))
+            bytes += dtype_size(instruction->dtype) *
+                     kernel_points(kernel, dims & ~all_axes(columns + 2));
+    }
+    return bytes;
+}
+
+/* Returns the bytes of scratch that the blocks need after the first `start`. */
+static int64_t block_loops(const struct target *target, const struct kernel *kernel,
+                           struct cpu_tiling *tiling, int64_t start) {
+    int columns = tiling->vector_dim, reductions = count_code(kernel, CODE_REDUCE);
+    if (kernel->form != FORM_LOOPS || !reductions || columns < 1 ||
+        axis_in(kernel->reduced, columns))
+        return 0;
+    int64_t room = target->cache_bytes / 4, each = bytes_for_all_rows(kernel, columns);
+    if (!each || kernel_points(kernel, 3U << columns) <= 2 * room / each) return 0;
+    struct loop_blocking *blocks = &tiling->blocks;
+    blocks->rows = MIN(BLOCK_ROWS, kernel->extents[columns - 1]);
+    blocks->columns = round_up(MIN(BLOCK_COLUMNS, kernel->extents[columns]), tiling->lanes);
+    blocks->depth = MAX(room / each / blocks->columns, LEAST_BLOCK_DEPTH);
+    blocks->start = round_up(start, CACHE_LINE);
+    blocks->share_bytes =
+        round_up(blocks->rows * blocks->columns * reductions * PARTIAL_BYTES, CACHE_LINE);
+    return blocks->start - start + tiling->shares * blocks->share_bytes;
+}
+
+static int64_t tile_loops(struct arena *arena, const struct target *target, int threads,
+                          struct kernel *kernel, struct cpu_tiling *tiling) {
     const struct placement *places = kernel_placements(arena, kernel);
     if (!places) return 0;
     tiling->vector_dim = choose_vector_dim(kernel, places, tiling->width);
@@ -177,14 +215,16 @@ static int64_t tile_loops(struct arena *arena, int threads, struct kernel *kerne
     tiling->lanes = choose_lanes(kernel, tiling);
     if (kernel->form == FORM_LOOPS && count_code(kernel, CODE_REDUCE))
         split_reduction(kernel, tiling);
+    int64_t partials = 0;
     if (tiling->splits > 1) {
         tiling->shares = (int)MIN(shares, tiling->splits);
-        return partials_start(kernel, kernel->body.count);
+        partials = partials_start(kernel, kernel->body.count);
+    } else {
+        tiling->share_dim = dim_to_divide(kernel, tiling, kernel_parallel_dims(kernel), shares);
+        if (tiling->share_dim != NO_DIM)
+            tiling->shares = (int)MIN(shares, units_along(kernel, tiling, tiling->share_dim));
     }
-    tiling->share_dim = dim_to_divide(kernel, tiling, kernel_parallel_dims(kernel), shares);
-    if (tiling->share_dim != NO_DIM)
-        tiling->shares = (int)MIN(shares, units_along(kernel, tiling, tiling->share_dim));
-    return 0;
+    return partials + block_loops(target, kernel, tiling, partials);
 }
 
 static void tile_steps(struct plan *plan, const struct target *target, const step_list *steps,
@@ -200,7 +240,7 @@ static void tile_steps(struct plan *plan, const struct target *target, const ste
         kernel->cpu = tiling;
         int64_t bytes = kernel->form == FORM_PRODUCT
                             ? tile_product(target, threads, kernel, tiling)
-                            : tile_loops(plan->arena, threads, kernel, tiling);
+                            : tile_loops(plan->arena, target, threads, kernel, tiling);
         if (bytes) kernel->scratch = plan_bytes(plan, round_up(bytes, CACHE_LINE), kernel->origin);
     }
 }

@@ -21,6 +21,11 @@ struct product_tiling {
     int tile_length; /* along row_dim; the last tile moves back to end at the edge */
     int rows, vectors;
     int64_t tiles;
+    /* One column past the last whole vector is summed in a single register, a lane for each row,
+     * beside the last tile. It is not counted in the blocks. */
+    bool has_stray;
+    bool fetches; /* each tile asks for the next one's tall operand */
+    bool gathers; /* the first tile of a sweep copies its tall operand, for the rest to read */
 
     int depth_dim; /* blocks cut this one; those after it are whole */
     int64_t depth_length, depth, depth_blocks;
@@ -28,7 +33,17 @@ struct product_tiling {
     int64_t block_columns, column_blocks;
     int64_t block_tiles, tile_blocks;
     bool packs;
-    int64_t packed_bytes, share_bytes; /* a share's scratch is the packed block, then the sums */
+    int64_t sums_stride; /* from row to row */
+    /* A share's scratch is the packed block, then the gathered tile, then the sums. */
+    int64_t packed_bytes, gathered_bytes, share_bytes;
+};
+
+/* Loops whose rows all read more than the cache holds run a block at a time, over their last two
+ * parallel dimensions and their first reduced one. Between blocks of depth the running results wait
+ * in scratch, so the order of each sum is what it would be without blocks. */
+struct loop_blocking {
+    int64_t rows, columns, depth; /* all 0 if there are no blocks */
+    int64_t start, share_bytes;   /* in scratch */
 };
 
 struct cpu_tiling {
@@ -42,6 +57,7 @@ struct cpu_tiling {
      * second stage combines them and runs the tail. */
     int share_dim;
     int64_t splits, split_length;
+    struct loop_blocking blocks;
 
     struct product_tiling product;
 };

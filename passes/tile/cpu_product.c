@@ -72,17 +72,27 @@ static double step_cycles(int rows, int64_t vectors) {
     return fmax(fmax(rows * v / 2, 0.6 * (rows + v)), fmax(2 * v, 4)) + 0.25 + 0.15 * v;
 }
 
-static void try_tile(struct candidate *c, int row_dim, int length, int vectors) {
+static int64_t vectors_across(const struct candidate *c, bool has_stray) {
+    return divide_up(extent_at(c, c->vector_dim) - has_stray, c->width);
+}
+
+static bool fits_registers(const struct candidate *c, int rows, int64_t vectors, bool has_stray) {
+    int spare = (c->target->has_fma ? 1 : 2) + 2 * has_stray;
+    return rows <= (has_stray ? MIN(c->width, MOST_ROWS) : MOST_ROWS) &&
+           rows * vectors + vectors + spare <= c->target->vector_registers;
+}
+
+static void try_tile(struct candidate *c, int row_dim, int length, int vectors, bool has_stray) {
     struct product_tiling *t = &c->tiling;
     int rows = length * (int)points_between(c, row_dim + 1, c->vector_dim);
-    int spare = c->target->has_fma ? 1 : 2;
-    if (rows > MOST_ROWS || rows * vectors + vectors + spare > c->target->vector_registers) return;
-    int64_t across = divide_up(extent_at(c, c->vector_dim), c->width);
+    int64_t across = vectors_across(c, has_stray), last = (across - 1) % vectors + 1;
+    if (!fits_registers(c, rows, vectors, false) || !fits_registers(c, rows, last, has_stray))
+        return;
     int64_t tiles =
         points_between(c, t->first_row_dim, row_dim) * divide_up(extent_at(c, row_dim), length);
-    int64_t panels = across / vectors;
-    double sweep = (double)panels * step_cycles(rows, vectors) +
-                   (across % vectors ? step_cycles(rows, across % vectors) : 0);
+    int64_t panels = across / vectors, before_last = (across - last) / vectors;
+    double sweep = (double)before_last * step_cycles(rows, vectors) + step_cycles(rows, last) +
+                   (has_stray ? 0.5 + 0.15 * rows : 0);
     double depth = (double)kernel_points(&c->kernel, c->kernel.reduced);
     double per_block = (double)(rows * across + 20 * (panels + 1));
     double cycles = (double)tiles * (sweep * depth + per_block * (double)t->depth_blocks);
@@ -93,17 +103,19 @@ static void try_tile(struct candidate *c, int row_dim, int length, int vectors) 
     t->rows = rows;
     t->vectors = vectors;
     t->tiles = tiles;
+    t->has_stray = has_stray;
 }
 
 static void choose_register_tile(struct candidate *c) {
     int last = c->vector_dim - 1;
     bool is_short = last > c->tiling.first_row_dim && extent_at(c, last) <= SHORT_DIM;
-    int64_t across = divide_up(extent_at(c, c->vector_dim), c->width);
+    bool may_stray = extent_at(c, c->vector_dim) % c->width == 1;
     c->cycles = INFINITY;
-    for (int row_dim = last; row_dim >= last - is_short; row_dim--)
-        for (int vectors = 1; vectors <= MIN(MOST_VECTORS, across); vectors++)
-            for (int length = 1; length <= MIN(MOST_ROWS, extent_at(c, row_dim)); length++)
-                try_tile(c, row_dim, length, vectors);
+    for (int stray = 0; stray <= may_stray; stray++)
+        for (int row_dim = last; row_dim >= last - is_short; row_dim--)
+            for (int vectors = 1; vectors <= MIN(MOST_VECTORS, vectors_across(c, stray)); vectors++)
+                for (int length = 1; length <= MIN(MOST_ROWS, extent_at(c, row_dim)); length++)
+                    try_tile(c, row_dim, length, vectors, stray);
 }
 
 /* The wide operand is read where it lies if that is nearly as dense as a packed copy would be, or
@@ -173,7 +185,8 @@ static double crossing_cycles(const struct candidate *c, int shares) {
 static void choose_blocks(struct candidate *c, int shares) {
     struct product_tiling *t = &c->tiling;
     int64_t panel = (int64_t)t->vectors * c->width, room = c->target->cache_bytes / 4 / c->size;
-    int64_t panels = divide_up(extent_at(c, c->vector_dim), panel);
+
+    int64_t panels = divide_up(vectors_across(c, t->has_stray), t->vectors);
     int64_t batch = points_between(c, 0, t->first_row_dim);
     int64_t fewest = divide_up(panels, MAX(MIN(room / t->depth, 1024) / panel, 1));
     double best = INFINITY;
@@ -201,6 +214,33 @@ static void choose_blocks(struct candidate *c, int shares) {
     }
 }
 
+/* Rows of a few lines each are over before the hardware learns to fetch them. A transposed
+ * operand puts each step on a line of its own, and those do not all stay in the first cache. */
+static void choose_tall_handling(struct candidate *c) {
+    enum { FAR_BYTES = 256, PANELS_TO_GATHER_FOR = 3 };
+    struct product_tiling *t = &c->tiling;
+    const struct instruction *tall = &c->kernel.body.items[!t->wide];
+    int last = c->kernel.rank - 1;
+    int64_t across = tall->access.strides[c->from[t->row_dim]];
+    int64_t down = tall->access.strides[c->from[last]];
+    if (t->rows != t->tile_length) return;
+    t->fetches = down == 1 && across == extent_at(c, last) && across * c->size >= FAR_BYTES &&
+                 across * c->size <= 2 * (int64_t)FAR_BYTES &&
+                 instruction_bytes(&c->kernel, tall) > c->target->cache_bytes / 2;
+    t->gathers = across == 1 && llabs(down) * c->size > FAR_BYTES && t->depth_dim == last &&
+                 t->block_columns >= (int64_t)PANELS_TO_GATHER_FOR * t->vectors * c->width;
+}
+
+static void lay_out_scratch(struct candidate *c) {
+    struct product_tiling *t = &c->tiling;
+    int64_t packed_columns = t->block_columns + (int64_t)t->has_stray * t->vectors * c->width;
+    t->sums_stride = t->block_columns + (int64_t)t->has_stray * c->width;
+    int64_t sums = (t->depth_blocks == 1 ? 1 : t->block_tiles) * t->rows * t->sums_stride;
+    t->packed_bytes = t->packs ? round_up(t->depth * packed_columns * c->size, CACHE_LINE) : 0;
+    t->gathered_bytes = t->gathers ? round_up(t->depth * t->rows * c->size, CACHE_LINE) : 0;
+    t->share_bytes = t->packed_bytes + t->gathered_bytes + round_up(sums * c->size, CACHE_LINE);
+}
+
 int64_t tile_product(const struct target *target, int threads, struct kernel *kernel,
                      struct cpu_tiling *tiling) {
     int size = dtype_size(kernel->body.items[0].dtype);
@@ -219,12 +259,11 @@ int64_t tile_product(const struct target *target, int threads, struct kernel *ke
     if (!best.tiling.vectors) return 0; /* no kernel in FORM_PRODUCT */
     int shares = shares_for(total_cycles(&best), threads);
     choose_blocks(&best, shares);
+    choose_tall_handling(&best);
+    lay_out_scratch(&best);
 
     struct product_tiling *t = &best.tiling;
     int64_t tasks = points_between(&best, 0, t->first_row_dim) * t->column_blocks * t->tile_blocks;
-    int64_t sums = (t->depth_blocks == 1 ? 1 : t->block_tiles) * t->rows * t->block_columns;
-    t->packed_bytes = t->packs ? round_up(t->depth * t->block_columns * size, CACHE_LINE) : 0;
-    t->share_bytes = t->packed_bytes + round_up(sums * size, CACHE_LINE);
     kernel_arrange_dims(kernel, best.from, kernel->rank);
     tiling->product = *t;
     tiling->vector_dim = best.vector_dim;

@@ -1,6 +1,7 @@
 /* Kernels of every form against the interpreter, at each vector width that this machine can run,
  * and on several threads, which must change no bit. The graph is not optimised first, so each
  * program reaches lowering and fusion as it is written here. */
+#include "base/table.h"
 #include "codegen/llvm/entry.h"
 #include "codegen/llvm/jit.h"
 #include "codegen/llvm/machine.h"
@@ -25,6 +26,13 @@ static const char *const programs[] = {
     "input a: f32[2,3]; input b: f32[3,2]; output y = contract(a[i,k] * b[k,j] -> [i,j])",
     "input a: f32[9,5,33]; input b: f32[33,4,6]\n"
     "output y = contract(a[b,t,d] * b[d,h,e] -> [b,h,t,e])",
+    /* a stray column, packed and in place; a tall operand that is gathered, and one fetched */
+    "input a: f32[45,600]; input b: f32[257,600]; output y = contract(a[i,k] * b[j,k] -> [i,j])",
+    "input a: f64[10,21]; input b: f64[21,17]; output y = exp(contract(a[i,k] * b[k,j] -> [i,j]))",
+    "input a: f32[530,203]; input b: f32[530,225]; output y = contract(a[k,i] * b[k,j] -> [i,j])",
+    "input a: f32[1900,72]; input b: f32[72,16]; output y = contract(a[i,k] * b[k,j] -> [i,j])",
+    "input x: f32[2,9,12,7]; input w: f32[33,7,3,3]\n"
+    "output y = contract(x[n,a+r,b+s,c] * w[o,c,r,s] -> [n,a,b,o], a<7, b<10)",
     /* a convolution, and its weights' gradient with a short dimension of rows */
     "input x: f32[3,11,13,3]; input w: f32[20,3,3,3]\n"
     "p = pad(x, [3,13,15,3], start=[0,1,1,0])\n"
@@ -43,6 +51,21 @@ static const char *const programs[] = {
     "output p = div(e, broadcast(sum(e, axes=[1]), [70,10], axes=[1]))",
     "input n: i32[50,19]; output s = sum(n, axes=[0]); output q = sum(mul(n, n), axes=[1])\n"
     "output e = max(slice(n, [0:0, :]), axes=[0])",
+    /* reductions whose rows share so much that they run in blocks, the second also split */
+    "input a: f32[700,35]; input b: f32[700,203]; state s: f32[35,203]\n"
+    "d = sub(broadcast(a, [700,35,203], axes=[2]), broadcast(b, [700,35,203], axes=[1]))\n"
+    "update s = add(s, max(d, axes=[0])); output q = sum(mul(d, d), axes=[0])",
+    "input a: f64[2,4500,3]; input b: f64[2,4500,24]\n"
+    "d = sub(broadcast(a, [2,4500,3,24], axes=[3]), broadcast(b, [2,4500,3,24], axes=[2]))\n"
+    "output q = sqrt(sum(abs(d), axes=[1]))",
+    /* pieces of pieces, written where a copy would have put them */
+    "input x: f32[5,6,20]; j = concat(exp(x), neg(x), axis=0); t = transpose(j, order=[1,0,2])\n"
+    "output y = concat(t, pad(abs(x), [6,10,20], start=[1,2,0], fill=7), axis=1)",
+    "input x: f32[7,9]; state s: f32[18]\n"
+    "output y = scan(row in x) { yield concat(exp(row), row, axis=0) }\n"
+    "output z = cond(less(sum(x), 0)) { yield concat(s, neg(s), axis=0) }"
+    " else { yield pad(s, [36], start=[1], step=[2]) }\n"
+    "update s = concat(slice(s, [9:18]), slice(s, [0:9]), axis=0)",
     /* views, seen through reshapes that do and do not divide */
     "input x: f32[6,20,9]; t = transpose(x, order=[2,0,1]); output a = neg(reshape(t, [54,20]))\n"
     "output b = abs(slice(reshape(t, [1080]), [3:1000:7])); output c = reverse(x, axes=[0,2])\n"
@@ -137,8 +160,7 @@ static void compare(const struct module *module, void **wanted, void **got, cons
     }
 }
 
-START_TEST(a_kernel_agrees_with_the_interpreter) {
-    const char *text = programs[_i];
+static void check_program(const char *text) {
     struct module module = module_from_text(text);
     void **wanted = port_tensors(&module, 1);
     interpret_step(&module, wanted);
@@ -153,8 +175,38 @@ START_TEST(a_kernel_agrees_with_the_interpreter) {
                           "threads change %s in %s", module.ports.items[p].name, text);
     }
 }
+
+START_TEST(a_kernel_agrees_with_the_interpreter) {
+    check_program(programs[_i]);
+}
+END_TEST
+
+static int pick(uint64_t *state, int count) {
+    *state = hash_word(*state, 1);
+    return (int)(*state >> 32 & INT32_MAX) % count;
+}
+
+/* Often a whole number of vectors, or one more or less. */
+static int pick_extent(uint64_t *state, int most) {
+    int extent = 2 + pick(state, most);
+    return pick(state, 3) ? (int)round_up(extent, 16) + pick(state, 3) - 1 : extent;
+}
+
+START_TEST(a_product_of_any_shape_agrees_with_the_interpreter) {
+    uint64_t state = _i;
+    int i = pick_extent(&state, 90), j = pick_extent(&state, 200), k = pick_extent(&state, 600);
+    bool a_turned = pick(&state, 2), b_turned = pick(&state, 2);
+    const char *dtype = pick(&state, 3) ? "f32" : "f64";
+    check_program(arena_format(test_arena,
+                               "input a: %s[%d,%d]; input b: %s[%d,%d]\n"
+                               "output y = neg(contract(a[%s] * b[%s] -> [i,j]))",
+                               dtype, a_turned ? k : i, a_turned ? i : k, dtype, b_turned ? j : k,
+                               b_turned ? k : j, a_turned ? "k,i" : "i,k",
+                               b_turned ? "j,k" : "k,j"));
+}
 END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_kernel_agrees_with_the_interpreter, 0, COUNT_OF(programs));
+    tcase_add_loop_test(tests, a_product_of_any_shape_agrees_with_the_interpreter, 0, 10);
 }
