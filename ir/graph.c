@@ -67,7 +67,15 @@ static bool nodes_equal(const void *item, const void *key) {
     return a->attributes.generation == b->attributes.generation && attributes_equal(a, b);
 }
 
-static uint64_t hash_node(ir_value node) {
+static uint64_t hash_contraction(uint64_t hash, ir_value node) {
+    const struct contraction *own = node->attributes.contraction;
+    for (int side = 0; side < SIDE_COUNT; side++)
+        hash =
+            hash_bytes(hash, own->sides[side], side_rank(node, side) * sizeof(struct coordinate));
+    return hash_bytes(hash, own->extents, own->count * sizeof(int64_t));
+}
+
+uint64_t hash_node(ir_value node) {
     const struct attributes *attributes = &node->attributes;
     unsigned has = op_table[node->op].attributes;
     uint64_t hash = hash_bytes(node->op, node->type.dims, node->type.rank * sizeof(int64_t));
@@ -75,10 +83,14 @@ static uint64_t hash_node(ir_value node) {
     hash = hash_word(hash, attributes->scalar.integer);
     hash = hash_word(hash, (uint64_t)attributes->axes + attributes->index + attributes->generation);
     if (has & HAS_BODY) hash = hash_word(hash, (uintptr_t)attributes->body);
-    if (has & HAS_DATA)
-        hash = hash_bytes(hash, attributes->data, MIN(type_bytes(&node->type), 256));
-    if (has & HAS_WINDOW)
+    if (has & HAS_DATA) hash = hash_bytes(hash, attributes->data, type_bytes(&node->type));
+    if (has & HAS_LENGTH) hash = hash_word(hash, attributes->length);
+    if (has & HAS_ORDER) hash = hash_bytes(hash, attributes->order, node->type.rank);
+    if (node->op == OP_CONTRACT) hash = hash_contraction(hash, node);
+    if (has & HAS_WINDOW) {
         hash = hash_bytes(hash, attributes->window->start, node->type.rank * sizeof(int64_t));
+        hash = hash_bytes(hash, attributes->window->step, node->type.rank * sizeof(int64_t));
+    }
     return hash;
 }
 

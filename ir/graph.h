@@ -123,5 +123,7 @@ int derivative_variable_count(ir_value derivative);
 
 /* The fields of `attributes` that the op has are equal. Bodies are compared by address. */
 bool attributes_equal(ir_value a, ir_value b);
+/* By which equal nodes are found. It covers each attribute that can take many values. */
+uint64_t hash_node(ir_value node);
 
 #endif

@@ -93,7 +93,8 @@ typedef LIST(struct use) use_list;
 void step_uses(struct arena *arena, const struct step *step, use_list *uses);
 
 /* For each of `steps`, the positions of the earlier ones that it must follow, without repeats.
- * NULL on failure. */
+ * Their number is linear in the uses, at the price of a few that are not needed. NULL on failure.
+ */
 typedef LIST(int) int_list;
 int_list *step_dependencies(const struct plan *plan, const step_list *steps);
 

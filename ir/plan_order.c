@@ -2,10 +2,13 @@
  */
 #include "ir/plan.h"
 
+enum { MANY_USERS = 16 };
+
 /* The steps that have touched a buffer since it was last overwritten. */
 struct history {
     const struct buffer *buffer;
     int_list writers, readers;
+    bool was_read; /* ever */
 };
 
 struct ordering {
@@ -36,15 +39,28 @@ static void follow(struct ordering *ordering, int step, const int *earlier, int 
     }
 }
 
+/* The first reader follows every writer, so it stands for them once the pairs would be many. */
+static bool order_read(struct ordering *ordering, int step, struct history *history) {
+    int_list *writers = &history->writers, *readers = &history->readers;
+    if (MIN(writers->count, readers->count) >= MANY_USERS)
+        follow(ordering, step, readers->items, 1);
+    else
+        follow(ordering, step, writers->items, writers->count);
+    history->was_read = true;
+    return LIST_PUSH(ordering->arena, readers, step);
+}
+
 static bool order_use(struct ordering *ordering, int step, struct use use) {
     struct history *history = history_of(ordering, use.buffer);
     if (!history) return false;
+    if (!use.writes) return order_read(ordering, step, history);
     int_list *writers = &history->writers, *readers = &history->readers;
-    bool beside_other_writers = use.buffer->pieced && !use.reads && !readers->count;
-    if (!beside_other_writers) follow(ordering, step, writers->items, writers->count);
-    if (!use.writes) return LIST_PUSH(ordering->arena, readers, step);
-    follow(ordering, step, readers->items, readers->count);
-    if (!use.buffer->pieced) writers->count = readers->count = 0;
+    bool beside_other_writers = use.buffer->pieced && !use.reads && !history->was_read;
+    if (!beside_other_writers) {
+        follow(ordering, step, writers->items, writers->count);
+        follow(ordering, step, readers->items, readers->count);
+        writers->count = readers->count = 0;
+    }
     return LIST_PUSH(ordering->arena, writers, step);
 }
 
