@@ -9,7 +9,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-enum { MOST_THREADS = 16, STACK_BYTES = 32 << 20 };
+enum { STACK_BYTES = 32 << 20 };
 
 struct queue {
     parallel_task *task;
@@ -43,9 +43,9 @@ static int start_helpers(struct queue *queue, pthread_t *helpers, int wanted) {
 
 void run_in_parallel(parallel_task *task, void *context, int count) {
     struct queue queue = {.task = task, .context = context, .count = count};
-    pthread_t helpers[MOST_THREADS - 1];
+    pthread_t helpers[MOST_TASK_THREADS - 1];
     int cores = available_cores();
-    int started = start_helpers(&queue, helpers, MIN(MIN(count, cores), MOST_THREADS) - 1);
+    int started = start_helpers(&queue, helpers, MIN(MIN(count, cores), MOST_TASK_THREADS) - 1);
     drain(&queue);
     for (int i = 0; i < started; i++) pthread_join(helpers[i], NULL);
 }

@@ -2,6 +2,8 @@
 #ifndef TAUT_CODEGEN_CUDA_PARALLEL_H
 #define TAUT_CODEGEN_CUDA_PARALLEL_H
 
+enum { MOST_TASK_THREADS = 16 };
+
 typedef void parallel_task(void *context, int index);
 
 /* Runs the task for each index below `count`. It cannot fail: the caller takes part, and does the

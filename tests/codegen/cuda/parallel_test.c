@@ -21,17 +21,29 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     return asked++ < allowed ? __real_pthread_create(thread, attributes, start, argument) : EAGAIN;
 }
 
-static void count_run(void *runs, int index) {
-    ((int *)runs)[index]++;
+struct tally {
+    int threads;
+    pthread_barrier_t all_here;
+    int runs[TASKS];
+};
+
+/* The first tasks wait for each other, so that every thread has to take one. */
+static void count_run(void *context, int index) {
+    struct tally *tally = context;
+    if (index < tally->threads) pthread_barrier_wait(&tally->all_here);
+    tally->runs[index]++;
 }
 
 START_TEST(each_task_runs_once_however_many_threads_start) {
-    int runs[TASKS] = {0};
     allowed = _i * _i;
     asked = 0;
-    run_in_parallel(count_run, runs, TASKS);
-    for (int i = 0; i < TASKS; i++) ck_assert_int_eq(runs[i], 1);
-    ck_assert_int_eq(asked > 0, available_cores() > 1);
+    int wanted = MIN(available_cores(), MOST_TASK_THREADS) - 1;
+    struct tally tally = {.threads = 1 + MIN(allowed, wanted)};
+    ck_assert_int_eq(pthread_barrier_init(&tally.all_here, NULL, tally.threads), 0);
+    run_in_parallel(count_run, &tally, TASKS);
+    for (int i = 0; i < TASKS; i++) ck_assert_int_eq(tally.runs[i], 1);
+    pthread_barrier_destroy(&tally.all_here);
+    ck_assert_int_eq(asked, MIN(allowed + 1, wanted)); /* it stops at the first refusal */
     ck_assert_int_eq(open_to_signals, 0);
     sigset_t mask;
     pthread_sigmask(SIG_SETMASK, NULL, &mask);
