@@ -1,6 +1,6 @@
-/* Kernels of every form against the interpreter, at each vector width that this machine can run,
- * and on several threads, which must change no bit. The graph is not optimised first, so each
- * program reaches lowering and fusion as it is written here. */
+/* Kernels of every form against the interpreter, tiled for each kind of CPU, and on several
+ * threads, which must change no bit. The graph is not optimised first, so each program reaches
+ * lowering and fusion as it is written here. */
 #include "base/table.h"
 #include "codegen/llvm/entry.h"
 #include "codegen/llvm/jit.h"
@@ -107,12 +107,18 @@ static const char *const programs[] = {
     "output b = cond(less(0, s)) { yield neg(x) } else { yield constant(f32[20], 3) }",
 };
 
-static const char *const cpus[] = {
-    "native",
+/* A row with a width is tiled for those registers, and LLVM fits the code to the host's own. */
+static const struct {
+    const char *name, *cpu;
+    int vector_bytes, vector_registers;
+} machines[] = {
+    {"this machine", .cpu = "native"},
 #ifdef __x86_64__
-    "x86-64-v3",
-    "x86-64",
+    {"AVX2", .cpu = "x86-64-v3"},
+    {"SSE2", .cpu = "x86-64"},
 #endif
+    {"AVX-512's registers", "native", 64, 32},
+    {"NEON's registers", "native", 16, 32},
 };
 
 static void fork_backwards(void *pool, cpu_task *task, void *arguments, int32_t shares) {
@@ -144,7 +150,7 @@ static void **run(const char *text, struct target target, int threads) {
     return tensors;
 }
 
-static void compare(const struct module *module, void **wanted, void **got, const char *cpu,
+static void compare(const struct module *module, void **wanted, void **got, const char *machine,
                     const char *text) {
     for (int p = 0; p < module->ports.count; p++) {
         const struct port *port = &module->ports.items[p];
@@ -155,7 +161,7 @@ static void compare(const struct module *module, void **wanted, void **got, cons
             bool close = dtype_is_float(port->type.dtype) &&
                          fabs(a.real - b.real) <= tolerance * (1 + fabs(a.real));
             if (a.integer != b.integer && !close)
-                ck_abort_msg("on %s, %s[%d] is wrong in %s", cpu, port->name, (int)i, text);
+                ck_abort_msg("on %s, %s[%d] is wrong in %s", machine, port->name, (int)i, text);
         }
     }
 }
@@ -164,12 +170,16 @@ static void check_program(const char *text) {
     struct module module = module_from_text(text);
     void **wanted = port_tensors(&module, 1);
     interpret_step(&module, wanted);
-    for (int i = 0; i < COUNT_OF(cpus); i++) {
+    for (int i = 0; i < COUNT_OF(machines); i++) {
         struct target target;
-        ck_assert(describe_cpu(test_arena, &target, NULL, cpus[i]));
+        ck_assert(describe_cpu(test_arena, &target, NULL, machines[i].cpu));
         if (!host_can_run(&target)) continue;
+        if (machines[i].vector_bytes) {
+            target.vector_bytes = machines[i].vector_bytes;
+            target.vector_registers = machines[i].vector_registers;
+        }
         void **alone = run(text, target, 1), **shared = i == 0 ? run(text, target, 3) : alone;
-        compare(&module, wanted, alone, cpus[i], text);
+        compare(&module, wanted, alone, machines[i].name, text);
         for (int p = 0; p < module.ports.count; p++)
             ck_assert_msg(memcmp(alone[p], shared[p], type_bytes(&module.ports.items[p].type)) == 0,
                           "threads change %s in %s", module.ports.items[p].name, text);
