@@ -9,7 +9,8 @@ static bool is_purpose_of(const void *purpose, const void *step) {
 static void note_version(struct arena *arena, version_list *list, struct buffer *buffer,
                          const int *writes) {
     const struct buffer *value = buffer_root(buffer);
-    (void)LIST_PUSH(arena, list, (struct version){value, writes[value->id], false});
+    (void)LIST_PUSH(arena, list,
+                    (struct version){value, writes[value->id], .is_piece = buffer->pieced});
 }
 
 static void note_steps(struct arena *arena, struct intent *intent, const step_list *steps,
@@ -61,7 +62,7 @@ bool check_turn(struct checker *checker, const struct purpose *purpose) {
     for (int i = 0; i < purpose->writes.count; i++) {
         const struct version *meant = &purpose->writes.items[i];
         int earlier = checker->writes[meant->value->id]++;
-        if (earlier != meant->writes && !meant->value->pieced)
+        if (earlier != meant->writes && !meant->is_piece)
             return reject(checker, meant->value, "is written out of turn");
     }
     checker->steps_seen++;

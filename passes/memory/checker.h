@@ -8,7 +8,8 @@
 struct version {
     const struct buffer *value;
     int writes;
-    bool opens; /* found by the check: no step before this one writes it */
+    bool is_piece; /* of a buffer, or of one row of it, whose pieces may come in any order */
+    bool opens;    /* found by the check: no step before this one writes it */
 };
 
 typedef LIST(struct version) version_list;
