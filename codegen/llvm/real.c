@@ -34,7 +34,9 @@ static LLVMValueRef call_unary(const struct reals *reals, const char *name, LLVM
 }
 
 LLVMValueRef real_abs(const struct reals *reals, LLVMValueRef x) {
-    return call_unary(reals, "llvm.fabs", x);
+    /* The fence costs nothing. Without it, LLVM 19 can merge |x| > 0 with another test of x as though
+     * it were x > 0. */
+    return call_unary(reals, "llvm.arithmetic.fence", call_unary(reals, "llvm.fabs", x));
 }
 
 LLVMValueRef real_copy_sign(const struct reals *reals, LLVMValueRef magnitude, LLVMValueRef sign) {
