@@ -92,7 +92,7 @@ static void try_tile(struct candidate *c, int row_dim, int length, int vectors, 
         points_between(c, t->first_row_dim, row_dim) * divide_up(extent_at(c, row_dim), length);
     int64_t panels = across / vectors, before_last = (across - last) / vectors;
     double sweep = (double)before_last * step_cycles(rows, vectors) + step_cycles(rows, last) +
-                   (has_stray ? 0.5 + 0.15 * rows : 0);
+                   (has_stray ? 0.5 + 0.3 * rows : 0);
     double depth = (double)kernel_points(&c->kernel, c->kernel.reduced);
     double per_block = (double)(rows * across + 20 * (panels + 1));
     double cycles = (double)tiles * (sweep * depth + per_block * (double)t->depth_blocks);
@@ -126,7 +126,7 @@ static void choose_packing(struct candidate *c) {
     int64_t along = wide->strides[c->from[c->vector_dim]];
     int64_t down = llabs(wide->strides[c->from[c->kernel.rank - 1]]);
     int64_t columns = extent_at(c, c->vector_dim);
-    bool dense = down * c->size <= 512 && (down % c->width == 0 || t->tiles <= 8);
+    bool dense = down * c->size <= 512 && (down % c->width == 0 || t->tiles <= 12);
     t->packs = along != 1 || !(dense || t->tiles <= 2);
 
     double elements = (double)(columns * kernel_points(&c->kernel, c->kernel.reduced));
