@@ -34,8 +34,8 @@ static LLVMValueRef call_unary(const struct reals *reals, const char *name, LLVM
 }
 
 LLVMValueRef real_abs(const struct reals *reals, LLVMValueRef x) {
-    /* The fence costs nothing. Without it, LLVM 19 can merge |x| > 0 with another test of x as though
-     * it were x > 0. */
+    /* The fence costs nothing. Without it, LLVM 19 can merge |x| > 0 with another test of x as
+     * though it were x > 0. */
     return call_unary(reals, "llvm.arithmetic.fence", call_unary(reals, "llvm.fabs", x));
 }
 
