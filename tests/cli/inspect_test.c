@@ -138,7 +138,21 @@ START_TEST(a_cuda_plan_needs_no_gpu) {
     ck_assert_int_ge(number(cuda, "bytes_moved"), number(cuda, "least_bytes_moved"));
     ck_assert_int_gt(number(cuda, "least_bytes_moved"), number(plan, "input_bytes"));
     if (has_nvrtc()) ck_assert_int_gt(number(cuda, "registers"), 0);
+
+    const char *text = shell("taut plan line.taut --device cuda --arch sm_80");
+    ASSERT_CONTAINS(
+        text, arena_format(test_arena, "graph of %d launches", (int)number(cuda, "launches")));
+    ASSERT_CONTAINS(strstr(text, "bytes moved"), "line.taut:");
     json_decref(plan);
+}
+END_TEST
+
+START_TEST(a_long_program_comes_whole_through_a_pipe) {
+    enter_command_folder("cli-pipe");
+    const char *piped = shell("{ yes '# a comment' | head -n 100000; cat line.taut; } |"
+                              " taut dump /dev/stdin --after renumber");
+    ASSERT_CONTAINS(piped, "output loss");
+    ASSERT_CONTAINS(piped, "end taut");
 }
 END_TEST
 
@@ -205,6 +219,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_plan_has_the_compiled_programs_figures);
     tcase_add_loop_test(tests, the_buffers_add_up_to_the_curve_and_never_overlap, 0, 2);
     tcase_add_test(tests, a_cuda_plan_needs_no_gpu);
+    tcase_add_test(tests, a_long_program_comes_whole_through_a_pipe);
     tcase_add_test(tests, nvrtc_works_from_the_toolkit_off_the_library_path);
     tcase_add_test(tests, names_stay_text);
     tcase_add_test(tests, programs_name_their_functions);

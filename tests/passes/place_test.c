@@ -27,18 +27,34 @@ static void cut_up(struct interval *blocks, uint64_t seed) {
     }
 }
 
+static void assert_apart(const struct interval *blocks, int count, int64_t bytes) {
+    for (const struct interval *a = blocks; a < blocks + count; a++) {
+        bool sound = a->offset >= 0 && a->offset % 16 == 0 && a->offset + a->bytes <= bytes;
+        for (const struct interval *b = blocks; b < a; b++)
+            sound &= a->last < b->first || b->last < a->first ||
+                     a->offset >= b->offset + b->bytes || b->offset >= a->offset + a->bytes;
+        if (!sound) ck_abort_msg("block %d is misplaced", (int)(a - blocks));
+    }
+}
+
 START_TEST(blocks_that_fit_exactly_are_packed_within_a_tenth) {
     struct interval blocks[BLOCKS];
     cut_up(blocks, _i);
     int64_t bytes = pack_intervals(test_arena, blocks, BLOCKS);
     ck_assert_int_le(bytes, CAPACITY + CAPACITY / 10);
-    for (const struct interval *a = blocks; a < blocks + BLOCKS; a++) {
-        bool sound = a->offset >= 0 && a->offset % 16 == 0 && a->offset + a->bytes <= bytes;
-        for (const struct interval *b = blocks; b < a; b++)
-            sound &= a->last < b->first || b->last < a->first ||
-                     a->offset >= b->offset + b->bytes || b->offset >= a->offset + a->bytes;
-        ck_assert(sound);
-    }
+    assert_apart(blocks, BLOCKS, bytes);
+}
+END_TEST
+
+/* So many are live at once that the packer cannot list the pairs. */
+START_TEST(a_crowd_of_blocks_reuses_the_places_of_its_own_sizes) {
+    enum { CROWD = 6000, LIFE = 1500, KINDS = 3 };
+    struct interval *blocks = ARENA_ARRAY(test_arena, struct interval, CROWD);
+    for (int i = 0; i < CROWD; i++)
+        blocks[i] = (struct interval){i, i + LIFE - 1, INT64_C(16) * (1 + i % KINDS), 16, 0};
+    int64_t bytes = pack_intervals(test_arena, blocks, CROWD);
+    ck_assert_int_eq(bytes, (int64_t)LIFE * 32);
+    assert_apart(blocks, CROWD, bytes);
 }
 END_TEST
 
@@ -75,6 +91,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, blocks_that_fit_exactly_are_packed_within_a_tenth, 0, 8);
+    tcase_add_test(tests, a_crowd_of_blocks_reuses_the_places_of_its_own_sizes);
     tcase_add_test(tests, weight_gradients_do_not_pile_up);
     tcase_add_test(tests, a_long_chain_needs_the_room_of_one_link);
 }
