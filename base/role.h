@@ -11,7 +11,7 @@ enum role {
      * fill the "{}" marks in that message, in order. */
     ROLE_GUARD,  /* a bad index in the inputs or state: the step stops with the state untouched */
     ROLE_FAULT,  /* a bad computed index: it was clamped, and the state is unspecified */
-    ROLE_FINITE, /* a NaN under the check-finite option: the state is unchanged */
+    ROLE_FINITE, /* a NaN under the check-nan option: the state is unchanged */
 };
 
 #endif

@@ -61,7 +61,7 @@ const struct option_row option_rows[] = {
     {"cpu", "NAME", EVERY_COMMAND, OPTION_SETTING, 0, "LLVM's name for the CPU, such as x86-64-v3"},
     {"arch", "LIST", EVERY_COMMAND, OPTION_SETTING, 0, "the GPUs, such as sm_90 or sm_80,sm_90"},
     {"tf32", NULL, EVERY_COMMAND, OPTION_SETTING, 0, "let CUDA round f32 products to TF32"},
-    {"check-finite", NULL, EVERY_COMMAND, OPTION_SETTING, 0,
+    {"check-nan", NULL, EVERY_COMMAND, OPTION_SETTING, 0,
      "stop at the first NaN, and say which line made it"},
     {"keep-rounding", NULL, EVERY_COMMAND, OPTION_SETTING, 0,
      "meet the budget only in ways that change no bit"},

@@ -40,7 +40,7 @@ static const char statuses[] =
     "    @_FAILED = 1,             /* a pointer is NULL or not aligned */\n"
     "    @_BAD_INDEX = 3,          /* in an input or the state; the state is untouched */\n"
     "    @_BAD_COMPUTED_INDEX = 4, /* it was clamped, and the state is now unspecified */\n"
-    "    @_NOT_FINITE = 5,         /* under check-finite; the state is unchanged */\n"
+    "    @_FOUND_NAN = 5,          /* under check-nan; the state is unchanged */\n"
     "    @_UNSUPPORTED_CPU = 6     /* nothing ran */\n"
     "};\n\n"
     "/* The cause and place of what a call returned, until the arena is used again. */\n"
@@ -77,10 +77,10 @@ static const char *const c_types[DTYPE_COUNT] = {
 
 bool header_uses_suffix(const char *suffix) {
     static const char *const used[] = {
-        "init",        "error",        "object",     "tensor",          "tensors",
-        "TAUT_H",      "CPU",          "ALIGNMENT",  "STATE_BYTES",     "ARENA_BYTES",
-        "STACK_BYTES", "TENSOR_COUNT", "MAX_RANK",   "THREADS",         "OK",
-        "FAILED",      "BAD_INDEX",    "NOT_FINITE", "UNSUPPORTED_CPU", "BAD_COMPUTED_INDEX"};
+        "init",        "error",        "object",    "tensor",          "tensors",
+        "TAUT_H",      "CPU",          "ALIGNMENT", "STATE_BYTES",     "ARENA_BYTES",
+        "STACK_BYTES", "TENSOR_COUNT", "MAX_RANK",  "THREADS",         "OK",
+        "FAILED",      "BAD_INDEX",    "FOUND_NAN", "UNSUPPORTED_CPU", "BAD_COMPUTED_INDEX"};
     for (int i = 0; i < COUNT_OF(used); i++)
         if (!strcmp(suffix, used[i])) return true;
     return false;

@@ -95,7 +95,7 @@ static const struct {
     {"cpu", read_name, FIELD(cpu)},
     {"arch", read_name, FIELD(archs)},
     {"tf32", read_flag, FIELD(settings.target.tf32)},
-    {"check-finite", read_flag, FIELD(settings.check_finite)},
+    {"check-nan", read_flag, FIELD(settings.check_nan)},
     {"no-reuse", read_flag, FIELD(settings.no_reuse)},
     {"keep-rounding", read_flag, FIELD(settings.keep_rounding)},
     {"verify", read_flag, FIELD(settings.verify)},

@@ -8,9 +8,9 @@
 
 struct settings {
     struct target target;
-    int64_t budget;    /* the most scratch allowed, in bytes; negative for no limit */
-    bool check_finite; /* report the first NaN, and keep the state */
-    bool no_reuse;     /* give every buffer bytes of its own, to tell planning faults from others */
+    int64_t budget; /* the most scratch allowed, in bytes; negative for no limit */
+    bool check_nan; /* report the first NaN, and keep the state */
+    bool no_reuse;  /* give every buffer bytes of its own, to tell planning faults from others */
     bool keep_rounding; /* meet a budget only in ways that change no bit of a result */
     bool verify;        /* run the verifier after every pass */
     const struct stopwatch *stopwatch; /* times the kernels of a step that runs on this CPU */

@@ -23,7 +23,7 @@
 #include "passes/simplify.h"
 #include "passes/tile/cpu.h"
 #include "passes/tile/cuda.h"
-#include "passes/watch_finite.h"
+#include "passes/watch_nan.h"
 
 #include <string.h>
 
@@ -55,7 +55,7 @@ static const struct pass {
     {"guard", guard, STAGE_EXPAND},
     {"select-early", select_early, STAGE_PREPARE},
     {"differentiate", differentiate, STAGE_EXPAND},
-    {"watch-finite", watch_finite, STAGE_EXPAND},
+    {"watch-nan", watch_nan, STAGE_EXPAND},
     {"batch", batch, STAGE_EXPAND},
     {"simplify", simplify_or_recall, STAGE_OPTIMISE},
     {"chunk", chunk, STAGE_OPTIMISE},

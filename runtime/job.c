@@ -7,7 +7,7 @@
 
 const struct report_role report_roles[] = {
     {ROLE_GUARD, TAUT_BAD_INDEX},
-    {ROLE_FINITE, TAUT_NOT_FINITE},
+    {ROLE_FINITE, TAUT_FOUND_NAN},
     {ROLE_FAULT, TAUT_BAD_COMPUTED_INDEX},
 };
 

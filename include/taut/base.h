@@ -44,7 +44,7 @@ enum {
     TAUT_OUT_OF_MEMORY = 2,
     TAUT_BAD_INDEX = 3,          /* in an input or the state; the state is untouched */
     TAUT_BAD_COMPUTED_INDEX = 4, /* it was clamped, and the state is now unspecified */
-    TAUT_NOT_FINITE = 5,         /* under the "check-finite" option; the state is unchanged */
+    TAUT_FOUND_NAN = 5,          /* under the "check-nan" option; the state is unchanged */
     TAUT_UNSUPPORTED_CPU = 6     /* this CPU lacks instructions that the code uses */
 };
 

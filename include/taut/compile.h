@@ -20,7 +20,7 @@ TAUT_API void taut_options_free(taut_options *options);
  *   cpu           LLVM's name for the CPU, such as x86-64-v3; by default this machine's
  *   arch          the GPU, such as sm_90, or a list, such as sm_80,sm_90; by default this machine's
  *   tf32          true lets CUDA round the operands of f32 products to TF32
- *   check-finite  true stops a step at its first NaN, and says where it was made
+ *   check-nan     true stops a step at its first NaN, and says where it was made
  *   no-reuse      true gives each temporary bytes of its own, to tell planning faults from others
  *   keep-rounding true meets a budget only in ways that change no bit of a result
  *   verify        true checks the IR after every pass

@@ -82,7 +82,7 @@ static const struct {
     {1, "state i: i32\nupdate i = add(i, 1)\noutput y = gather(iota(f32[2]), i)", "--steps 5",
      "step 2: y = 1\ntaut: step 3: p.taut:4: "},
     {0, "input x: f32[4,2]\noutput y = sum(sqrt(x))", "--in x=x.npy", "nan\n"},
-    {1, "input x: f32[4,2]\noutput y = sum(sqrt(x))", "--in x=x.npy --check-finite",
+    {1, "input x: f32[4,2]\noutput y = sum(sqrt(x))", "--in x=x.npy --check-nan",
      "taut: step 1: p.taut:3: sqrt made a NaN"},
 };
 

@@ -14,12 +14,11 @@ static struct settings settings_from(const char *words) {
 
 START_TEST(each_option_reaches_the_settings) {
     struct settings plain = settings_from("device=cuda arch=sm_80");
-    ck_assert(!plain.target.tf32 && !plain.check_finite && !plain.no_reuse && !plain.verify &&
+    ck_assert(!plain.target.tf32 && !plain.check_nan && !plain.no_reuse && !plain.verify &&
               !plain.keep_rounding && plain.budget < 0);
-    struct settings all = settings_from("device=cuda arch=sm_90,sm_80 tf32=true check-finite=1 "
+    struct settings all = settings_from("device=cuda arch=sm_90,sm_80 tf32=true check-nan=1 "
                                         "no-reuse=true verify=true keep-rounding=true");
-    ck_assert(all.target.tf32 && all.check_finite && all.no_reuse && all.verify &&
-              all.keep_rounding);
+    ck_assert(all.target.tf32 && all.check_nan && all.no_reuse && all.verify && all.keep_rounding);
     ck_assert_int_eq(all.target.arch, 90);
     ck_assert_str_eq(all.target.archs, "sm_90,sm_80");
 

@@ -133,7 +133,7 @@ START_TEST(the_order_of_tracing_leaves_no_mark) {
 }
 END_TEST
 
-START_TEST(check_finite_names_the_line_and_the_iteration) {
+START_TEST(check_nan_names_the_line_and_the_iteration) {
     taut_val w = taut_state("w", taut_ones(graph, TAUT_F64));
     taut_val xs = given_numbers("xs", TAUT_F64, 1, NUMBERS_OF(1, 2, -3, 4));
     const char *site = TAUT_THIS_LINE;
@@ -142,9 +142,9 @@ START_TEST(check_finite_names_the_line_and_the_iteration) {
     taut_val root = taut_elementwise_at(site, "sqrt", taut_mul(carry, taut_each(xs)), NULL, NULL);
     taut_scope_end(graph);
     taut_minimize("sgd", "sgd", taut_scan_end(root), w, 0.1);
-    taut_options_set(options, "check-finite", "true");
+    taut_options_set(options, "check-nan", "true");
 
-    ck_assert_int_eq(try_step(), TAUT_NOT_FINITE);
+    ck_assert_int_eq(try_step(), TAUT_FOUND_NAN);
     const char *message = taut_executor_error(traced_executor());
     ASSERT_CONTAINS(message, site);
     ASSERT_CONTAINS(message, "inner");
@@ -157,13 +157,13 @@ START_TEST(check_finite_names_the_line_and_the_iteration) {
 }
 END_TEST
 
-START_TEST(check_finite_tells_a_derivative_from_its_line) {
+START_TEST(check_nan_tells_a_derivative_from_its_line) {
     taut_val x = SCALAR(0);
     const char *site = TAUT_THIS_LINE;
     taut_val power = taut_elementwise_at(site, "pow", SCALAR(-2), taut_add(x, 2), NULL);
     taut_output("slope", taut_grad(power, x));
-    taut_options_set(options, "check-finite", "true");
-    ck_assert_int_eq(try_step(), TAUT_NOT_FINITE);
+    taut_options_set(options, "check-nan", "true");
+    ck_assert_int_eq(try_step(), TAUT_FOUND_NAN);
     ASSERT_CONTAINS(taut_executor_error(traced_executor()), site);
     ASSERT_CONTAINS(taut_executor_error(traced_executor()), "derivative");
 }
@@ -228,8 +228,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_limit_that_never_clips_changes_no_derivative);
     tcase_add_test(tests, state_may_start_from_other_state);
     tcase_add_test(tests, the_order_of_tracing_leaves_no_mark);
-    tcase_add_test(tests, check_finite_names_the_line_and_the_iteration);
-    tcase_add_test(tests, check_finite_tells_a_derivative_from_its_line);
+    tcase_add_test(tests, check_nan_names_the_line_and_the_iteration);
+    tcase_add_test(tests, check_nan_tells_a_derivative_from_its_line);
     tcase_add_test(tests, random_numbers_have_their_distributions);
     tcase_add_test(tests, keys_repeat_only_when_they_are_the_same);
 }

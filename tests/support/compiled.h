@@ -7,7 +7,7 @@
 
 #include <taut/base.h>
 
-/* For test_device, from options such as "threads=3 check-finite=true"; by default one thread. */
+/* For test_device, from options such as "threads=3 check-nan=true"; by default one thread. */
 struct settings test_settings(const char *words);
 /* Compiles with those settings and runs one step, as interpret_step does. Returns the error. */
 const char *run_compiled(const struct module *module, void *const *tensors, const char *options);

@@ -6,7 +6,7 @@
 
 #include <taut/taut.h>
 
-/* From a list such as "threads=2 check-finite=true". */
+/* From a list such as "threads=2 check-nan=true". */
 taut_options *options_from_words(const char *words);
 /* From IR text without its first and last lines. */
 taut_graph *graph_from_text(const char *text);

@@ -35,7 +35,7 @@ const char *trial_options(uint64_t seed) {
                                           "threads=3",
                                           "budget=0%",
                                           "cpu=x86-64",
-                                          "check-finite=true",
+                                          "check-nan=true",
                                           "threads=2",
                                           "budget=0% keep-rounding=true",
                                           "cpu=x86-64-v3",

@@ -2,7 +2,7 @@
  * goes its blame: if it holds a NaN, the earliest of its own time and its operands' blames, and
  * otherwise never. So a NaN that is masked is forgotten, and one that reaches a result names the op
  * where it began. The time is turned back into an op and its iterations only at the end. */
-#include "passes/watch_finite.h"
+#include "passes/watch_nan.h"
 
 #include "ir/build.h"
 #include "passes/block.h"
@@ -306,11 +306,11 @@ static void keep_state_if_blamed(const struct module *module, struct graph *step
     }
 }
 
-void watch_finite(struct compilation *compilation) {
+void watch_nan(struct compilation *compilation) {
     struct module *module = &compilation->module;
-    if (!compilation->settings.check_finite || has_port(module, ROLE_FINITE)) return;
+    if (!compilation->settings.check_nan || has_port(module, ROLE_FINITE)) return;
     if (duration_of(module->step) >= never / 2) {
-        fail(compilation->arena->error, "check-finite: the loops make too many trips to count");
+        fail(compilation->arena->error, "check-nan: the loops make too many trips to count");
         return;
     }
     struct watch watch = {.compilation = compilation};

@@ -1,4 +1,4 @@
-/* The check-finite option. Each program has x = 4, 1, -1, 0 and a state that counts its steps, and
+/* The check-nan option. Each program has x = 4, 1, -1, 0 and a state that counts its steps, and
  * starts on line 2. */
 #include "tests/support/compiled.h"
 
@@ -43,13 +43,13 @@ START_TEST(the_first_nan_is_named) {
     void **tensors = port_tensors(&module, 0);
     port_fill(&module, tensors, "x", (double[]){4, 1, -1, 0});
     port_fill(&module, tensors, "steps", (double[]){0});
-    const char *error = run_compiled(&module, tensors, "check-finite=true");
+    const char *error = run_compiled(&module, tensors, "check-nan=true");
     ck_assert_double_eq(port_element(&module, tensors, "steps", 0), cases[_i].message ? 0 : 1);
     if (!cases[_i].message) {
         ck_assert_pstr_eq(error, NULL);
         return;
     }
-    ck_assert_int_eq(last_run_status, TAUT_NOT_FINITE);
+    ck_assert_int_eq(last_run_status, TAUT_FOUND_NAN);
     ASSERT_CONTAINS(error, cases[_i].message);
 }
 END_TEST
@@ -58,7 +58,7 @@ START_TEST(a_nan_that_came_in_is_blamed_on_its_port) {
     struct module module = module_of("y = sqrt(x)");
     void **tensors = port_tensors(&module, 0);
     port_fill(&module, tensors, "x", (double[]){4, NAN, -1, 0});
-    ASSERT_CONTAINS(run_compiled(&module, tensors, "check-finite=true"), "input \"x\" holds a NaN");
+    ASSERT_CONTAINS(run_compiled(&module, tensors, "check-nan=true"), "input \"x\" holds a NaN");
 }
 END_TEST
 
