@@ -88,6 +88,9 @@ struct node {
     struct attributes attributes;
     const struct origin *origin; /* may be NULL */
     const char *name;            /* from an IR file, or NULL */
+    /* Parameters and `var`s take the 64 bits in turn, each one as its `mark`. `sources` has the
+     * marks of all that lead to the node, so a missing bit proves that one does not. */
+    uint64_t mark, sources;
 };
 
 struct graph {
@@ -99,6 +102,7 @@ struct graph {
     const struct origin *origin; /* given to each new node */
     int generation;              /* given to each node that ir/build.h makes */
     int depth;                   /* of the blocks nested inside it */
+    int marks;                   /* given out so far */
 };
 
 extern const struct node poison_node;

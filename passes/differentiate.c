@@ -25,6 +25,7 @@ struct expansion {
     struct graph *graph;
     struct table variables; /* of struct variable */
     struct table scalars;   /* each scalar that has been the only variable of a derivative */
+    uint64_t spent;         /* the marks of the `var`s whose last derivative has been taken */
     struct mixed_partials mixed;
     struct progress *progress;
 };
@@ -73,7 +74,7 @@ static void drop_spent_variables(struct expansion *expansion, struct arena *work
                                  value_list variables, value_list values) {
     struct graph *graph = expansion->graph;
     struct region region;
-    if (!region_between(work, &region, variables, values, NULL)) return;
+    if (!region_of_marks(work, &region, variables, values, expansion->spent, NULL)) return;
     ir_value *rebuilt = ARENA_ARRAY(work, ir_value, region.nodes.count + 1);
     if (!rebuilt) return;
 
@@ -94,6 +95,14 @@ static void drop_spent_variables(struct expansion *expansion, struct arena *work
     for (int i = 0; i < values.count; i++) {
         ir_value other = rebuilt[region_position(&region, values.items[i])];
         if (other) values.items[i] = other;
+    }
+}
+
+static void note_spent_variables(struct expansion *expansion, int now, value_list variables) {
+    for (int i = 0; i < variables.count; i++) {
+        const struct variable *variable =
+            table_find_node(&expansion->variables, variables.items[i]);
+        if (variable && variable->last_use == now) expansion->spent |= variable->node->mark;
     }
 }
 
@@ -158,8 +167,7 @@ static ir_value *expand_derivative(struct expansion *expansion, ir_value node, i
     value_list variables = variables_of(node, operands);
     int first_new = graph->nodes.count;
     struct arena work = {.error = graph->arena->error};
-    if (expansion->variables.count)
-        drop_spent_variables(expansion, &work, node->id, variables, values);
+    if (expansion->spent) drop_spent_variables(expansion, &work, node->id, variables, values);
     arena_release(&work);
     if (arena_failed(graph->arena)) return NULL;
 
@@ -181,6 +189,7 @@ static ir_value *expand_derivative(struct expansion *expansion, ir_value node, i
         struct type type = tuple_type(node, i);
         results[i] = or_zeros(graph, results[i], &type);
     }
+    note_spent_variables(expansion, node->id, variables);
     limit_growth(expansion, node, first_new);
     return results;
 }

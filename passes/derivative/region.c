@@ -1,4 +1,5 @@
-/* A node before the first variable cannot depend on any of them, so the search stops there. */
+/* The search goes back from the values. It stops at a node that comes before the first variable, or
+ * whose sources have none of the marks. */
 #include "passes/derivative/region.h"
 
 #include "passes/node_table.h"
@@ -20,8 +21,8 @@ static int compare_ids(const void *a, const void *b) {
     return (*(const ir_value *)a)->id - (*(const ir_value *)b)->id;
 }
 
-bool region_between(struct arena *arena, struct region *region, value_list variables,
-                    value_list values, flow_filter *follows) {
+bool region_of_marks(struct arena *arena, struct region *region, value_list variables,
+                     value_list values, uint64_t marks, flow_filter *follows) {
     *region = (struct region){0};
     int first = MAX_NODES;
     for (int i = 0; i < variables.count; i++) {
@@ -31,9 +32,11 @@ bool region_between(struct arena *arena, struct region *region, value_list varia
     for (int i = 0; i < values.count; i++) include(arena, region, values.items[i]);
     for (int next = 0; next < region->nodes.count; next++) {
         ir_value node = region->nodes.items[next];
-        for (int i = 0; i < node->operand_count; i++)
-            if (node->operands[i]->id > first && (!follows || follows(node, i)))
-                include(arena, region, node->operands[i]);
+        for (int i = 0; i < node->operand_count; i++) {
+            ir_value operand = node->operands[i];
+            if (operand->id > first && (operand->sources & marks) && (!follows || follows(node, i)))
+                include(arena, region, operand);
+        }
     }
     if (arena_failed(arena)) return false;
 
@@ -44,6 +47,13 @@ bool region_between(struct arena *arena, struct region *region, value_list varia
         member->position = i;
     }
     return true;
+}
+
+bool region_between(struct arena *arena, struct region *region, value_list variables,
+                    value_list values, flow_filter *follows) {
+    uint64_t marks = 0;
+    for (int i = 0; i < variables.count; i++) marks |= variables.items[i]->mark;
+    return region_of_marks(arena, region, variables, values, marks, follows);
 }
 
 int region_position(const struct region *region, ir_value node) {

@@ -11,10 +11,13 @@ struct region {
     struct table positions;
 };
 
-/* The variables, and the nodes after the first of them that the values need along the edges that
- * the filter accepts. The values are in it too. False once the arena has failed. */
+/* The variables, the values, and every node on a way between them along the edges that the filter
+ * accepts. It may hold other nodes that the values need. False once the arena has failed. */
 bool region_between(struct arena *arena, struct region *region, value_list variables,
                     value_list values, flow_filter *follows);
+/* Likewise, but with the ways from whichever nodes after the first variable have those marks. */
+bool region_of_marks(struct arena *arena, struct region *region, value_list variables,
+                     value_list values, uint64_t marks, flow_filter *follows);
 /* The node's position in `nodes`. For one outside, it is `nodes.count`, so that a side table with
  * one spare entry needs no test. */
 int region_position(const struct region *region, ir_value node);

@@ -198,7 +198,26 @@ START_TEST(a_derivative_passes_along_many_carries) {
 }
 END_TEST
 
+/* Were the two layers kept apart, each would have a product for its weights' gradient. */
+START_TEST(work_that_only_a_spent_variable_kept_apart_is_differentiated_once) {
+    static const char format[] = "input w: f32[3,3]; input x: f32[3]; v = var(x)\n"
+                                 "a = tanh(contract(w[i,j] * v[j] -> [i]))\n"
+                                 "b = tanh(contract(w[i,j] * %s[j] -> [i]))\n"
+                                 "slope = grad(sum(a), wrt=v)\n"
+                                 "output g = grad(sum(mul(slope, b)), wrt=w)";
+    int sizes[2];
+    for (int i = 0; i < 2; i++) {
+        struct text text = {.arena = test_arena};
+        text_format(&text, format, i ? "x" : "v");
+        struct module module = module_from_text(text_string(&text));
+        sizes[i] = expanded(&module).step->nodes.count;
+    }
+    ck_assert_int_eq(sizes[1], sizes[0]);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, work_that_only_a_spent_variable_kept_apart_is_differentiated_once);
     tcase_add_loop_test(tests, order_8_matches_the_closed_form, 0, 2 * COUNT_OF(mixes));
     tcase_add_loop_test(tests, growth_is_polynomial_in_the_order, 0, COUNT_OF(mixes));
     tcase_add_loop_test(tests, transforms_nest_in_any_order, 0, WRAPPER_COUNT);
