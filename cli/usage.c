@@ -58,7 +58,7 @@ const struct option_row option_rows[] = {
     {"budget", "BYTES", EVERY_COMMAND, OPTION_SETTING, 0,
      "the most scratch allowed, such as 80MB or 64MiB"},
     {"target", "TRIPLE", INSPECTING, OPTION_SETTING, 0, "cross-compile for x86_64 or aarch64"},
-    {"cpu", "NAME", EVERY_COMMAND, OPTION_SETTING, 0, "LLVM's name for the CPU, such as x86-64-v3"},
+    {"cpu", "NAME", EVERY_COMMAND, OPTION_SETTING, 0, "the CPU to compile for, such as x86-64-v3"},
     {"arch", "LIST", EVERY_COMMAND, OPTION_SETTING, 0, "the GPUs, such as sm_90 or sm_80,sm_90"},
     {"tf32", NULL, EVERY_COMMAND, OPTION_SETTING, 0, "let CUDA round f32 products to TF32"},
     {"check-nan", NULL, EVERY_COMMAND, OPTION_SETTING, 0,

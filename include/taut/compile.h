@@ -17,7 +17,8 @@ TAUT_API void taut_options_free(taut_options *options);
  *   threads       how many threads share a step on the CPU; 0, the default, is one for each core
  *   budget        the most scratch allowed, such as 1000000, 80MB or 64MiB; or none, the default
  *   target        a triple for x86-64 or aarch64; by default this machine's
- *   cpu           LLVM's name for the CPU, such as x86-64-v3; by default this machine's
+ *   cpu           a name from docs/cpu.md, such as x86-64-v3; by default this machine's, or with a
+ *                 target its baseline
  *   arch          the GPU, such as sm_90, or a list, such as sm_80,sm_90; by default this machine's
  *   tf32          true lets CUDA round the operands of f32 products to TF32
  *   check-nan     true stops a step at its first NaN, and says where it was made
@@ -33,7 +34,8 @@ TAUT_API taut_status taut_options_set_int(taut_options *options, const char *nam
 /* The first refusal, or NULL. */
 TAUT_API const char *taut_options_error(const taut_options *options);
 
-/* NULL on failure. The program needs neither the graph nor the options afterwards. */
+/* NULL on failure. The program needs neither the graph nor the options afterwards. If LLVM
+ * runs out of memory, which it cannot report, the process ends. */
 TAUT_API taut_program *taut_compile(taut_graph *graph, const taut_options *options);
 
 /* Writes PATH.o and PATH.h for programs that share one state and one arena. Every name in them

@@ -12,8 +12,9 @@
  * Each also takes weight_decay. eps_root is added under the square root. `settings` is a tree of
  * them, or the rate alone, or NULL. A setting is a number, a tensor, or a tree with the parameters'
  * paths. Numbers are not negative, and the betas, alpha and dampening are below 1. nesterov,
- * amsgrad and centered are the number 0 or 1. Any other name is an error. State is a tree, such as
- * {step, exp_avg, exp_avg_sq}, of just what the settings need. */
+ * amsgrad and centered are the number 0 or 1. dampening and nesterov each need momentum, and
+ * exclude each other. Any other name is an error. State is a tree, such as {step, exp_avg,
+ * exp_avg_sq}, of just what the settings need. */
 #ifndef TAUT_OPTIMIZERS_H
 #define TAUT_OPTIMIZERS_H
 
