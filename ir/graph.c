@@ -94,7 +94,7 @@ uint64_t hash_node(ir_value node) {
     return hash;
 }
 
-static bool is_unique(ir_value node) {
+bool can_be_variable(ir_value node) {
     return node->op == OP_PARAMETER || node->op == OP_VAR;
 }
 
@@ -116,7 +116,7 @@ static struct node *keep(struct graph *graph, const struct node *draft) {
     if (attributes->body) graph->depth = MAX(graph->depth, attributes->body->depth + 1);
     if (attributes->otherwise) graph->depth = MAX(graph->depth, attributes->otherwise->depth + 1);
     if (node->op == OP_PARAMETER) attributes->index = graph->parameters.count;
-    node->sources = node->mark = is_unique(node) ? UINT64_C(1) << graph->marks++ % 64 : 0;
+    node->sources = node->mark = can_be_variable(node) ? UINT64_C(1) << graph->marks++ % 64 : 0;
     for (int i = 0; i < draft->operand_count; i++) node->sources |= draft->operands[i]->sources;
 
     if (graph->depth > MAX_NESTING)
@@ -130,7 +130,7 @@ ir_value graph_add(struct graph *graph, const struct node *draft) {
     struct arena *arena = graph->arena;
     if (arena_failed(arena) || !check_node(draft, graph->origin, arena->error)) return &poison_node;
 
-    bool unique = is_unique(draft);
+    bool unique = can_be_variable(draft);
     uint64_t hash = hash_node(draft);
     ir_value node = unique ? NULL : table_find(&graph->shared, hash, nodes_equal, draft);
     if (node) return node;

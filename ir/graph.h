@@ -120,6 +120,8 @@ ir_value graph_add(struct graph *graph, const struct node *draft);
 int tuple_size(ir_value tuple);
 struct type tuple_type(ir_value tuple, int index);
 
+/* A parameter or a `var`. Each is distinct from its equals, and has a mark. */
+bool can_be_variable(ir_value node);
 /* A grad, a vjp or a jvp has this many values as its first operands, and then this many variables.
  */
 int derivative_value_count(ir_value derivative);

@@ -205,7 +205,7 @@ static void parse_result(struct parser *parser, struct call_draft *call) {
 }
 
 static void check_variable(struct parser *parser, struct token first, ir_value value) {
-    if (value->op != OP_PARAMETER && value->op != OP_VAR)
+    if (!can_be_variable(value))
         fail_at_token(&parser->lexer, first,
                       "this is not a variable: define one with var(...), and compute from that");
     else if (value->op == OP_PARAMETER &&

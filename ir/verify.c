@@ -18,7 +18,7 @@ static bool verify_variables(ir_value node, struct error *error) {
     if (node->op != OP_GRAD && node->op != OP_VJP && node->op != OP_JVP) return true;
     int first = derivative_value_count(node);
     for (int i = first; i < first + derivative_variable_count(node); i++)
-        if (node->operands[i]->op != OP_PARAMETER && node->operands[i]->op != OP_VAR)
+        if (!can_be_variable(node->operands[i]))
             return reject(error, node, "it differentiates by a value that is not a variable");
     return true;
 }

@@ -16,7 +16,7 @@ struct partial {
 /* Whether it plainly depends on no variable. Each node looked at uses up fuel. */
 static bool is_fixed(ir_value x, int *fuel) {
     if (!dtype_is_float(x->type.dtype)) return true;
-    if (x->op == OP_PARAMETER || x->op == OP_VAR || --*fuel < 0) return false;
+    if (can_be_variable(x) || --*fuel < 0) return false;
     for (int i = 0; i < x->operand_count; i++)
         if (!is_fixed(x->operands[i], fuel)) return false;
     return true;
